@@ -14,7 +14,7 @@ SANITIZE_asan := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno
 SANITIZE_tsan := -O1 -fsanitize=thread
 SANITIZE := $(SANITIZE_$(VARIANT))
 
-LPSD_CPPFLAGS := -D_GNU_SOURCE -DLPSD_VERSION='"$(VERSION)"' -I. -I$(OUT)/gen -Ikernels -Iclients/lib
+LPSD_CPPFLAGS := -D_GNU_SOURCE -DLPSD_VERSION='"$(VERSION)"' -I. -I$(OUT)/gen -Iinclude
 # The tokens depend on each float operation rounding once, so these come after the user's flags.
 EXACT := -ffp-contract=off -fno-fast-math
 COMPILE = $(CC) -std=c11 $(LPSD_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) $(SANITIZE) $(EXACT) \
@@ -34,7 +34,7 @@ GENERATED :=
 .DELETE_ON_ERROR:
 
 # In the order of their dependencies.
-PARTS := scripts kernels/cuda kernels/grammar kernels proto daemon clients/lib clients/lpsctl \
+PARTS := scripts core kernels/cuda kernels grammar proto daemon clients/lib clients/lpsctl \
 	clients/python clients/llama packaging bench bench/service tests
 include $(wildcard $(PARTS:%=%/build.mk) tests/*/build.mk)
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/text.h"
 #include "daemon/log.h"
-#include "proto/text.h"
 
 /* More only share the same memory bandwidth, and take cores from the model. */
 #define MAX_DEFAULT_THREADS 16

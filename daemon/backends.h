@@ -3,9 +3,9 @@
 #define LPSD_BACKENDS_H
 
 #include "daemon/config.h"
+#include "grammar/grammar.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/grammar/grammar.h"
 
 struct backends {
     const struct cpu_path *cpu;

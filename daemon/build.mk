@@ -9,6 +9,6 @@ $(DAEMON): $(call objects,$(DAEMON_SOURCES))
 	rm -f $@
 	$(AR) rcs $@ $^
 
-$(OUT)/bin/lpsd: $(call objects,daemon/main.c) $(DAEMON) $(PROTO) $(KERNELS)
+$(OUT)/bin/lpsd: $(call objects,daemon/main.c) $(DAEMON) $(PROTO) $(KERNELS) $(GRAMMAR) $(CORE)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/base/clock.h"
 #include "daemon/control.h"
 #include "daemon/discard.h"
 #include "daemon/log.h"
-#include "kernels/clock.h"
 
 /* One client's turn on the loop is bounded in time too, since some calls take milliseconds. */
 #define PACKETS_PER_TURN 16

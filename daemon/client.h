@@ -2,12 +2,12 @@
 #ifndef LPSD_CLIENT_H
 #define LPSD_CLIENT_H
 
+#include "core/base/text.h"
 #include "daemon/server.h"
-#include "proto/text.h"
 
 struct client {
     struct server *server;
-    struct list member;
+    struct list_node member;
     uint64_t id;
     struct ucred peer;
     char name[TEXT_ESCAPE_GROWTH * sizeof((lpsdpb_Hello *)0)->name];

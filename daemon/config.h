@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 #define CONFIG_DEFAULT_FILE "/etc/lpsd/lpsd.json"
 #define CONFIG_MAX_FILE_BYTES (1 << 20)

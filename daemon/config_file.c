@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/text.h"
 #include "daemon/config.h"
-#include "proto/text.h"
 
 #define NUMBER_TEXT_SIZE 32
 #define VALUE_TEXT_SIZE ((CONFIG_MAX_UIDS + 2) * (size_t)NUMBER_TEXT_SIZE)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/clock.h"
 #include "daemon/log.h"
 #include "daemon/status.h"
-#include "kernels/clock.h"
 
 /* One call and its answer. A handler returns LPSD_PENDING if the session answers instead. */
 struct exchange {

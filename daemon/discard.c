@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "kernels/thread.h"
+#include "core/base/thread.h"
 
 #define MAX_CLOSERS 16 /* threads, each of which ends when nothing is left to close */
 

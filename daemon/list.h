@@ -5,34 +5,34 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct list {
-    struct list *next, *previous;
+struct list_node {
+    struct list_node *next, *previous;
 };
 
 #define LIST_ITEM(node, type, member) ((type *)((char *)(node)-offsetof(type, member)))
 
 /* The body may remove `node`, and no other. */
-#define foreach(node, head)                                                            \
-    for (struct list * (node) = (head)->next, *after = (node)->next; (node) != (head); \
+#define foreach(node, head)                                                                 \
+    for (struct list_node * (node) = (head)->next, *after = (node)->next; (node) != (head); \
          (node) = after, after = (node)->next)
 
-static inline void list_init(struct list *list)
+static inline void list_init(struct list_node *list)
 {
     list->next = list->previous = list;
 }
 
-static inline bool list_is_empty(const struct list *list)
+static inline bool list_is_empty(const struct list_node *list)
 {
     return list->next == list;
 }
 
-static inline bool list_is_linked(const struct list *node)
+static inline bool list_is_linked(const struct list_node *node)
 {
     return !list_is_empty(node);
 }
 
 /* Harmless on a node that is in no list. */
-static inline void list_remove(struct list *node)
+static inline void list_remove(struct list_node *node)
 {
     node->previous->next = node->next;
     node->next->previous = node->previous;
@@ -40,7 +40,7 @@ static inline void list_remove(struct list *node)
 }
 
 /* Moves the node from wherever it is to the list's end. */
-static inline void list_append(struct list *list, struct list *node)
+static inline void list_append(struct list_node *list, struct list_node *node)
 {
     list_remove(node);
     node->next = list;
@@ -50,7 +50,7 @@ static inline void list_append(struct list *list, struct list *node)
 }
 
 /* Makes `to` the list that `from` was, and empties `from`. */
-static inline void list_take_all(struct list *to, struct list *from)
+static inline void list_take_all(struct list_node *to, struct list_node *from)
 {
     list_init(to);
     list_append(from, to);

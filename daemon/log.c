@@ -12,8 +12,8 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
-#include "proto/text.h"
+#include "core/base/clock.h"
+#include "core/base/text.h"
 
 #define MESSAGE_SIZE 2048 /* a line stays below PIPE_BUF, so it is written whole */
 #define LINES_PER_SECOND 100

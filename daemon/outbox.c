@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "core/base/text.h"
 
 struct letter {
-    struct list node;
+    struct list_node node;
     int fd;
     size_t size;
     uint8_t bytes[];

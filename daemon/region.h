@@ -17,9 +17,9 @@ struct region {
     struct gpu_memory *memory;
     struct gpu_event *event;
 
-    uint32_t users;   /* its table, and each request that names it */
-    uint64_t removal; /* the id of the call to answer once it is unmapped; 0 for none */
-    struct list node; /* in its session's unused regions */
+    uint32_t users;        /* its table, and each request that names it */
+    uint64_t removal;      /* the id of the call to answer once it is unmapped; 0 for none */
+    struct list_node node; /* in its session's unused regions */
 };
 
 /* Memory and events are numbered apart. */

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define CACHE_LINE 64
 #define USUAL_REQUEST_LINES 4

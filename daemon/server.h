@@ -25,7 +25,7 @@ struct server {
     uv_async_t alert;
     uv_signal_t signals[SERVER_SIGNALS];
 
-    struct list clients;
+    struct list_node clients;
     uint64_t client_count, accepted, refused;
     uint64_t started_at;
     bool draining, stuck, out_of_descriptors;

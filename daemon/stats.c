@@ -1,6 +1,6 @@
 #include "daemon/stats.h"
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define STEPS(unit) (unit), 2 * (unit), 5 * (unit)
 

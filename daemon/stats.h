@@ -2,7 +2,7 @@
 #ifndef LPSD_STATS_H
 #define LPSD_STATS_H
 
-#include "kernels/lpsd_batch.h"
+#include "lpsd_batch.h"
 
 enum {
 #define STATS_CODE_ENTRY(name, number, text) STATS_CODE_##name,

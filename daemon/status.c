@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/base/clock.h"
 #include "daemon/client.h"
-#include "kernels/clock.h"
 
 /* cJSON takes NULL for any item, so a failure need only be remembered. */
 struct document {

@@ -6,8 +6,8 @@
 #ifndef LPSD_ARITH_H
 #define LPSD_ARITH_H
 
-#include "kernels/lpsd_batch.h"
-#include "kernels/portable.h"
+#include "core/base/portable.h"
+#include "lpsd_batch.h"
 
 #define WEIGHT_BITS 40
 #define WEIGHT_OF_BEST (UINT64_C(1) << WEIGHT_BITS)

@@ -1,4 +1,4 @@
-# The archive that the daemon and the library share: the batch's checks and every back end.
+# The archive that the daemon and the library share: the CPU and CUDA back ends.
 
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null || true)))
 PATHS_x86_64 := avx2 avx512
@@ -9,7 +9,7 @@ PATH_FLAGS_avx512 := $(PATH_FLAGS_avx2) -mavx512f
 # Neither changes a result. They let selects and roundings become single instructions.
 PASS_FLAGS := -fno-math-errno -fno-trapping-math
 
-CPU_SOURCES := $(filter-out kernels/cpu/passes.c,$(wildcard kernels/*.c kernels/cpu/*.c))
+CPU_SOURCES := $(filter-out kernels/cpu/passes.c,$(wildcard kernels/cpu/*.c))
 PASS_OBJECTS := $(patsubst %,$(OUT)/obj/kernels/cpu/passes-%.o,scalar $(PATHS_$(MACHINE)))
 CPU_OBJECTS := $(call objects,$(CPU_SOURCES)) $(PASS_OBJECTS)
 

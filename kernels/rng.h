@@ -2,7 +2,7 @@
 #ifndef LPSD_RNG_H
 #define LPSD_RNG_H
 
-#include "kernels/portable.h"
+#include "core/base/portable.h"
 
 /* A drafter may share the target's seed, so each use has numbers of its own. */
 enum rng_purpose {

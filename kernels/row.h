@@ -2,17 +2,8 @@
 #ifndef LPSD_ROW_H
 #define LPSD_ROW_H
 
-#include "kernels/array.h"
+#include "core/batch/lists.h"
 #include "kernels/rng.h"
-#include "kernels/task.h"
-
-/* A stretch of one row of a table. */
-struct list {
-    const char *row;
-    uint32_t start;
-    uint32_t len;
-    uint32_t type;
-};
 
 struct row {
     char *logits;
@@ -36,14 +27,14 @@ struct row {
     uint64_t offset;
     uint32_t stream;
 
-    struct list stop_ids; /* empty once min_tokens is reached */
-    struct list bias_ids; /* the back end checks row_bias_valid, and that no id repeats */
-    struct list bias_values;
+    struct id_list stop_ids; /* empty once min_tokens is reached */
+    struct id_list bias_ids; /* the back end checks row_bias_valid, and that no id repeats */
+    struct id_list bias_values;
     float repetition_penalty;
     float frequency_penalty;
     float presence_penalty;
-    struct list history;
-    struct list drafts;       /* those before this position, which continue the history */
+    struct id_list history;
+    struct id_list drafts;    /* those before this position, which continue the history */
     uint32_t history_len;     /* of both */
     uint32_t repetition_from; /* history_len if that penalty is off */
     uint32_t count_from;      /* history_len if those two are off */
@@ -51,11 +42,6 @@ struct row {
     int32_t logprobs; /* top entries wanted, or -1 for no log-probabilities at all */
     uint32_t logprobs_mode;
 };
-
-PORTABLE int64_t list_id(const struct list *list, uint32_t index)
-{
-    return integer_at(list->row, list->type, list->start + index);
-}
 
 PORTABLE int64_t row_history_id(const struct row *row, uint32_t index)
 {
@@ -105,47 +91,6 @@ PORTABLE float row_logprobs_temperature(const struct row *row)
 PORTABLE uint64_t row_random(const struct row *row, enum rng_purpose purpose)
 {
     return rng_bits(row->seed, row->offset, row->stream, purpose);
-}
-
-/* The row of logits behind a position; -1 skips it. */
-PORTABLE int64_t task_logits_row(const struct task *task, uint32_t output, uint32_t position)
-{
-    return array_integer(&task->args.rows, output, position,
-                         (int64_t)output * task->positions + position);
-}
-
-/* The draft that a position judges, or -1 if the output's drafts end here. Any other id outside
- * [0, V) is a banned draft, which has no draft probability to read. */
-PORTABLE int64_t task_draft(const struct task *task, uint32_t output, uint32_t position)
-{
-    if (position + 1 >= task->positions || task_logits_row(task, output, position + 1) == -1)
-        return -1;
-    return array_integer(&task->args.draft_tokens, output, position, -1);
-}
-
-/* `table` is followed in the batch by its columns of rows, starts and lengths. Returns the row
- * taken in `*table_row`, and false if the stretch does not lie in the table. */
-PORTABLE bool list_load(const lpsd_array *table, uint32_t output, struct list *list,
-                        int64_t *table_row)
-{
-    struct list empty = {NULL, 0, 0, table->type};
-    *list = empty;
-    *table_row = -1;
-    if (!array_present(table))
-        return true;
-    *table_row = array_integer(table + 1, output, 0, table->rows == 1 ? 0 : output);
-    if (*table_row == -1)
-        return true;
-    int64_t start = array_integer(table + 2, output, 0, 0);
-    if (*table_row < 0 || *table_row >= table->rows || start < 0 || start > table->cols)
-        return false;
-    int64_t len = array_integer(table + 3, output, 0, table->cols - start);
-    if (len < 0 || len > table->cols - start || len > LPSD_MAX_LIST)
-        return false;
-    list->row = array_row(table, (uint64_t)*table_row);
-    list->start = (uint32_t)start;
-    list->len = (uint32_t)len;
-    return true;
 }
 
 /* Index -1 is no mask. */
@@ -228,8 +173,8 @@ PORTABLE bool row_load_penalties(const struct task *task, uint32_t output, uint3
     if (!list_load(&args->history, output, &row->history, &table_row) ||
         row->history.len * task->positions > LPSD_MAX_VERIFY_SIZE)
         return false;
-    struct list drafts = {position ? array_row(&args->draft_tokens, output) : NULL, 0, position,
-                          args->draft_tokens.type};
+    struct id_list drafts = {position ? array_row(&args->draft_tokens, output) : NULL, 0, position,
+                             args->draft_tokens.type};
     row->drafts = drafts;
     uint32_t len = row->history_len = row->history.len + position;
 

@@ -62,7 +62,7 @@ library() {
     put_all 644 "$LIBDIR" "$OUT/lib/$file"
     put_link "$file" "$LIBDIR/$soname"
     put_link "$soname" "$LIBDIR/liblpsd.so"
-    put_all 644 "$INCLUDEDIR" clients/lib/lpsd.h kernels/lpsd_batch.h
+    put_all 644 "$INCLUDEDIR" include/lpsd.h include/lpsd_batch.h
     put_edited clients/lib/lpsd.pc.in "$LIBDIR/pkgconfig/lpsd.pc" @VERSION@ "$VERSION" \
         @PREFIX@ "$PREFIX" @LIBDIR@ "$LIBDIR" @INCLUDEDIR@ "$INCLUDEDIR"
     put_all 644 "$share/lpsd/llama" clients/llama/lpsd_llama.{c,h}

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* Creates `size` zeroed bytes, sealed against shrinking, and maps them. The caller closes `*fd` and
  * unmaps `*data`. */

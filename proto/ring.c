@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "proto/spinner.h"
 
 static bool flag_take(_Atomic uint32_t *flag)

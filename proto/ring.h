@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 #define RING_SLOTS 256
 #define RING_LINE 128 /* processors fetch cache lines in pairs */

@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define TURNS_PER_CLOCK 8
 /* If the other side waits for this very core, a longer spin only keeps it waiting. */

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define BACKLOG_RETRY_MS 5
 /* All that Linux lets a packet carry, so that the receiver decides how a surplus is closed. */

@@ -5,7 +5,7 @@
 
 #include <sys/un.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 #include "lpsd.pb.h"
 
 #define WIRE_VERSION 1

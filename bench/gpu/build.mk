@@ -1,7 +1,7 @@
 # gpu-check, and the folder that carries it to a machine with a GPU.
 
 GPU_CHECK := $(OUT)/tests/gpu-check
-GPU_CHECK_SOURCES := $(wildcard bench/gpu/*.c)
+GPU_CHECK_SOURCES := $(wildcard tests/gpu/*.c bench/gpu/*.c)
 GPU_BUNDLE := $(BUILD)/gpu-bundle
 GPU_PROBE := $(CUDA_OUT)/probe.ptx
 TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_CHECK_SOURCES))
@@ -18,7 +18,7 @@ $(GPU_CHECK): $(call objects,$(GPU_CHECK_SOURCES)) $(OUT)/obj/bench/gpu/support.
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBLPSD_LIBS)
 
-$(GPU_PROBE): bench/gpu/probe.cu bench/gpu/probe.h
+$(GPU_PROBE): tests/gpu/probe.cu tests/gpu/probe.h
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) -ptx -arch=compute_$(firstword $(CUDA_PTX_ARCHS)) $< -o $@
 

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/gpu/checks.h"
-#include "bench/gpu/probe.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
+#include "tests/gpu/checks.h"
+#include "tests/gpu/probe.h"
 #include "tests/support/support.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "clients/lib/lpsd.h"
+#include "lpsd.h"
 
 struct buffer {
     char *data;

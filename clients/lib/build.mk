@@ -2,9 +2,9 @@
 
 LIBLPSD := $(OUT)/lib/liblpsd.so
 LIBLPSD_SONAME := liblpsd.so.0
-LIBLPSD_HEADERS := clients/lib/lpsd.h kernels/lpsd_batch.h
-LIBLPSD_OBJECTS := $(call objects,$(wildcard clients/lib/*.c clients/lib/remote/*.c))
-LIBLPSD_STATIC := $(OUT)/obj/libclient.a $(PROTO) $(KERNELS)
+LIBLPSD_HEADERS := include/lpsd.h include/lpsd_batch.h
+LIBLPSD_OBJECTS := $(call objects,$(wildcard clients/lib/*.c clients/lib/*/*.c))
+LIBLPSD_STATIC := $(OUT)/obj/libclient.a $(PROTO) $(KERNELS) $(GRAMMAR) $(CORE)
 LIBLPSD_LIBS := $(PROTO_LIBS) $(KERNELS_LIBS)
 
 # $(call liblpsd_pc,PREFIX,LIBDIR,INCLUDEDIR) is a command that prints lpsd.pc.
@@ -21,7 +21,7 @@ $(OUT)/obj/libclient.a: $(LIBLPSD_OBJECTS)
 	$(AR) rcs $@ $^
 
 # nodelete: the library's threads may outlive a dlclose.
-$(LIBLPSD).$(VERSION): $(LIBLPSD_OBJECTS) $(PROTO) $(KERNELS) clients/lib/lpsd.map
+$(LIBLPSD).$(VERSION): $(LIBLPSD_OBJECTS) $(PROTO) $(KERNELS) $(GRAMMAR) $(CORE) clients/lib/lpsd.map
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ -Wl,-soname,$(LIBLPSD_SONAME) -Wl,--version-script,clients/lib/lpsd.map \
 		$(if $(VARIANT),,-z defs) -z nodelete -Wl,--as-needed $(filter-out %.map,$^) $(LIBLPSD_LIBS)

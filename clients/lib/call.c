@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "clients/lib/sampler.h"
-#include "kernels/clock.h"
-#include "kernels/row.h"
+#include "core/base/clock.h"
+#include "core/batch/lists.h"
 
 /* A ticket is a call's index, under a count of its uses that starts at 1. */
 #define TICKET_USE (UINT64_C(1) << 20U)

@@ -4,9 +4,9 @@
 
 #include <sys/queue.h>
 
-#include "clients/lib/binding.h"
 #include "clients/lib/buffer.h"
-#include "kernels/task.h"
+#include "clients/lib/constraints/pins.h"
+#include "core/batch/task.h"
 
 /* Tickets that a sampler holds at once. A daemon may allow fewer. */
 #define MAX_TICKETS 1024

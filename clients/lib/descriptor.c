@@ -5,7 +5,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 void descriptor_init(struct descriptor *descriptor)
 {

@@ -4,7 +4,7 @@
 #ifndef LPSD_DESCRIPTOR_H
 #define LPSD_DESCRIPTOR_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* The descriptors are -1 until somebody asks for them. */
 struct descriptor {

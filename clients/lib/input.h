@@ -2,7 +2,7 @@
 #ifndef LPSD_INPUT_H
 #define LPSD_INPUT_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* A copy from malloc, or NULL without memory. `data` may be NULL if `size` is 0. */
 void *memory_copy(const void *data, size_t size);

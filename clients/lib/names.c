@@ -1,5 +1,5 @@
-#include "clients/lib/lpsd.h"
-#include "kernels/task.h"
+#include "core/batch/task.h"
+#include "lpsd.h"
 
 const char *lpsd_version(void)
 {

@@ -1,6 +1,6 @@
 /* The public ways to run a batch: blocking, or by ticket. */
 #include "clients/lib/sampler.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 static lpsd_code batch_run(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch)
 {

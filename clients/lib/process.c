@@ -5,8 +5,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "clients/lib/lpsd.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
+#include "lpsd.h"
 
 /* Seeds fetched at a time. The kernel never cuts a read of 256 bytes short. */
 #define SEED_STOCK 32

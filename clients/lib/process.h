@@ -2,7 +2,7 @@
 #ifndef LPSD_PROCESS_H
 #define LPSD_PROCESS_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* Where this thread's public calls leave their cause. */
 struct fault *thread_fault(void);

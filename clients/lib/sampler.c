@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define FIRST_OPTIONS_SIZE SIZE_THROUGH(lpsd_options, backend)
 #define SHUTDOWN_POLL_NS (200 * NS_PER_US)

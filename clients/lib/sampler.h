@@ -6,11 +6,11 @@
 
 #include "clients/lib/buffer.h"
 #include "clients/lib/call.h"
+#include "clients/lib/constraints/constraint.h"
 #include "clients/lib/descriptor.h"
-#include "clients/lib/grammar.h"
 #include "clients/lib/input.h"
-#include "clients/lib/lpsd.h"
 #include "clients/lib/process.h"
+#include "lpsd.h"
 
 /* Only call_watch is called with the sampler's lock held. */
 struct sampler_ops {

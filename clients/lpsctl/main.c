@@ -10,11 +10,11 @@
  *   base/      errors, named choices, growing arrays and waiting */
 #include <string.h>
 
-#include "clients/lib/lpsd.h"
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/commands.h"
 #include "clients/lpsctl/output/screen.h"
 #include "clients/lpsctl/sampling/job.h"
+#include "lpsd.h"
 
 /* Permanent: scripts depend on them. */
 enum exit_status {

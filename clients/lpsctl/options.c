@@ -8,7 +8,7 @@
 #include "clients/lpsctl/base/choice.h"
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/input/scanner.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define HELP_COLUMN 26
 #define MAX_DURATION_NS 1e18

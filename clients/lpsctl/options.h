@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* Each command is a bit, so that an option can name those that take it. */
 enum {

@@ -4,7 +4,7 @@
 
 #include "clients/lpsctl/base/choice.h"
 #include "clients/lpsctl/base/errors.h"
-#include "kernels/pool.h"
+#include "core/batch/limits.h"
 
 /* These count from LPSD_TRANSPORT_RING, since the default has no name. */
 static const char *transport_choice(int choice)

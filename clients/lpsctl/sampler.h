@@ -2,9 +2,9 @@
 #ifndef LPSCTL_SAMPLER_H
 #define LPSCTL_SAMPLER_H
 
-#include "clients/lib/lpsd.h"
 #include "clients/lpsctl/options.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
+#include "lpsd.h"
 
 #define SAMPLING_TIMEOUT_NS (60 * NS_PER_S)
 #define QUERY_TIMEOUT_NS (5 * NS_PER_S)

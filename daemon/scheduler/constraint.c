@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/batch/array.h"
 #include "daemon/scheduler/state.h"
-#include "kernels/array.h"
 
 #define WORD sizeof(uint32_t)
 

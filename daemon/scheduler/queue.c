@@ -33,7 +33,7 @@ void queue_remove(struct job *job)
 
 struct job *queue_take(struct scheduler *scheduler, enum lane lane)
 {
-    struct list *turns = &scheduler->turns[lane];
+    struct list_node *turns = &scheduler->turns[lane];
     if (list_is_empty(turns))
         return NULL;
     /* The node is element `lane` of its session's array. */

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "core/base/thread.h"
 #include "daemon/scheduler/state.h"
-#include "kernels/thread.h"
 
 #define WINDOW_NS (10 * NS_PER_MS)
 #define MAX_WAKES 16 /* at one unlock; those that wake go on to wake the rest */
@@ -45,7 +45,7 @@ static void unlock_and_send(struct scheduler *scheduler, uint64_t covered)
 {
     int alarms[MAX_WAKES];
     size_t count = alarms_take(scheduler, threads_wanted(scheduler, covered), alarms);
-    struct list answered;
+    struct list_node answered;
     list_take_all(&answered, &scheduler->answered);
     pthread_mutex_unlock(&scheduler->lock);
 

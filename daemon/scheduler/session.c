@@ -81,7 +81,7 @@ bool session_collect(struct session *session)
     bool over = session->closed && session->busy_jobs == 0 && !list_is_linked(&session->link.watch);
     if (over && session->link.ring)
         poller_remove_ring(session);
-    struct list unused;
+    struct list_node unused;
     list_take_all(&unused, &session->unused);
     foreach (node, &unused) {
         uint64_t size = LIST_ITEM(node, struct region, node)->size;

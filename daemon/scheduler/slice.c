@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "core/batch/array.h"
 #include "daemon/scheduler/state.h"
-#include "kernels/array.h"
 
 /* Work is counted in logits read. */
 #define OUTPUT_OVERHEAD 256

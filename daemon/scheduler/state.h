@@ -9,9 +9,9 @@
 #ifndef LPSD_SCHEDULER_STATE_H
 #define LPSD_SCHEDULER_STATE_H
 
+#include "core/base/clock.h"
 #include "daemon/resolve.h"
 #include "daemon/scheduler/scheduler.h"
-#include "kernels/clock.h"
 #include "proto/ring.h"
 
 enum lane {
@@ -35,8 +35,8 @@ enum job_stage {
 
 struct job {
     struct session *session;
-    struct list member; /* in its session's jobs or spares, or in the scheduler's answered */
-    struct list turn;   /* in its session's queue */
+    struct list_node member; /* in its session's jobs or spares, or in the scheduler's answered */
+    struct list_node turn;   /* in its session's queue */
     uint64_t id;
     uint64_t admitted_at;
     bool from_ring;
@@ -75,7 +75,7 @@ struct ring_link {
     struct region *region;
     int doorbell;
     uint32_t taken, completed;
-    struct list watch;
+    struct list_node watch;
 };
 
 struct session {
@@ -83,23 +83,23 @@ struct session {
     struct outbox *outbox;
     void *context;
     struct grammar_owner *grammars;
-    struct list member;
-    struct list changed;
+    struct list_node member;
+    struct list_node changed;
     bool closed;
 
     struct ring_link link;
     uint64_t window; /* the last in which it sent a request */
 
     struct region_table table;
-    struct list unused;             /* regions to unmap */
+    struct list_node unused;        /* regions to unmap */
     uint64_t regions, mapped_bytes; /* until they are unmapped */
 
-    struct list jobs, spares;
+    struct list_node jobs, spares;
     uint32_t in_flight;
     bool closing_handle; /* one of those is a GRAMMAR_CLOSE, which max_requests leaves out */
     uint32_t busy_jobs;  /* in flight, or with an answer that is still being sent */
-    struct list queue[LANE_COUNT];
-    struct list turn[LANE_COUNT]; /* in the scheduler's turns, while the queue has a job */
+    struct list_node queue[LANE_COUNT];
+    struct list_node turn[LANE_COUNT]; /* in the scheduler's turns, while the queue has a job */
     struct tally tally;
 };
 
@@ -114,7 +114,7 @@ struct poller {
     int epoll;
     struct session **by_doorbell;
     size_t doorbell_capacity;
-    struct list watched;
+    struct list_node watched;
     size_t watched_count, ring_count;
     uint64_t next_check; /* of the doorbells, by threads that are too busy to sleep */
     uint64_t next_scan;  /* of the watched rings, by threads that have work already */
@@ -146,10 +146,10 @@ struct scheduler {
     void *context;
     bool draining, stopping;
 
-    struct list sessions, changed;
-    struct list turns[LANE_COUNT];
-    struct list answered; /* jobs for scheduler_unlock to deliver */
-    uint64_t cpu_slices;  /* queued */
+    struct list_node sessions, changed;
+    struct list_node turns[LANE_COUNT];
+    struct list_node answered; /* jobs for scheduler_unlock to deliver */
+    uint64_t cpu_slices;       /* queued */
     uint32_t cpu_busy;
     bool gpu_busy;
     struct gpu_lane *gpu_lane;

@@ -2,7 +2,7 @@
 #ifndef LPSD_CPU_H
 #define LPSD_CPU_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 
 /* The kernels, compiled for one instruction set. */
 struct cpu_path;

@@ -30,7 +30,7 @@ static bool load_biases(struct edits *edits, uint32_t *seen)
 }
 
 /* The part of a list from `from` up to `to`, where the list begins at `begin`. */
-static struct list list_part(struct list list, uint32_t begin, uint32_t from, uint32_t to)
+static struct id_list list_part(struct id_list list, uint32_t begin, uint32_t from, uint32_t to)
 {
     uint32_t first = from > begin ? min_u32(from - begin, list.len) : 0;
     uint32_t last = to > begin ? min_u32(to - begin, list.len) : 0;
@@ -45,7 +45,7 @@ void history_split(const struct row *row, struct stretch stretches[MOST_STRETCHE
     uint32_t first = repeats_first ? row->repetition_from : row->count_from;
     uint32_t both = repeats_first ? row->count_from : row->repetition_from;
     for (size_t i = 0; i < 2; i++) {
-        struct list list = i ? row->drafts : row->history;
+        struct id_list list = i ? row->drafts : row->history;
         uint32_t begin = i ? row->history.len : 0;
         stretches[2 * i] = (struct stretch){list_part(list, begin, first, both),
                                             repeats_first ? EDIT_REPEATED : 0, !repeats_first};

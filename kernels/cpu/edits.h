@@ -68,7 +68,7 @@ ALWAYS_INLINE bool bias_read(const struct row *row, uint32_t index, uint32_t *se
 
 /* A stretch of the history and drafts in which every id is treated alike. */
 struct stretch {
-    struct list list;
+    struct id_list list;
     uint32_t repeated; /* 0 or EDIT_REPEATED */
     uint32_t count;    /* 0 or 1 */
 };
@@ -81,7 +81,7 @@ void history_split(const struct row *row, struct stretch stretches[MOST_STRETCHE
 /* Most histories are of I32, which earns a loop without the choice of type. */
 static inline uint64_t stretch_id(const struct stretch *stretch, uint32_t index)
 {
-    struct list list = stretch->list;
+    struct id_list list = stretch->list;
     return (uint64_t)(list.type == LPSD_I32 ? integer_at(list.row, LPSD_I32, list.start + index)
                                             : list_id(&list, index));
 }

@@ -100,7 +100,7 @@ static bool add_biases(struct shortlist *list, const struct row *row, const stru
 }
 
 /* The first index from `from` on whose id may be in the table. Most ids are not. */
-static inline uint32_t next_suspect(struct list ids, uint32_t from, const uint16_t *table)
+static inline uint32_t next_suspect(struct id_list ids, uint32_t from, const uint16_t *table)
 {
     if (ids.type != LPSD_I32)
         return from;

@@ -10,8 +10,8 @@ CUDA_INCLUDE := $(patsubst %/cuda.h,%,$(firstword $(if $(CUDA_HEADERS), \
 	$(shell grep -lE 'define CUDA_VERSION (1[2-9]|[2-9][0-9])[0-9]{3}$$' $(CUDA_HEADERS)))))
 CUDA_FLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_INCLUDE)))
 
-CUDA_ABSENT := kernels/cuda/absent.c
-CUDA_PRESENT := $(filter-out $(CUDA_ABSENT),$(wildcard kernels/cuda/*.c))
+CUDA_ABSENT := kernels/cuda/host/absent.c
+CUDA_PRESENT := $(filter-out $(CUDA_ABSENT),$(wildcard kernels/cuda/host/*.c))
 CUDA_OBJECTS := $(call objects,$(if $(CUDA_INCLUDE),$(CUDA_PRESENT),$(CUDA_ABSENT)))
 TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(CUDA_PRESENT))
 KERNELS_OBJECTS += $(CUDA_OBJECTS)
@@ -21,20 +21,21 @@ $(CUDA_OBJECTS): OBJECT_FLAGS += $(CUDA_FLAGS)
 # ---- The fatbin, which every VARIANT shares ----
 
 CUDA_OUT := $(BUILD)/cuda
-CUDA_KERNEL := kernels/cuda/kernel.cu
+CUDA_KERNEL := kernels/cuda/device/kernel.cu
 CUDA_IMAGE := $(and $(NVCC),$(CUDA_INCLUDE),$(CUDA_OUT)/kernel.fatbin)
 
 # Machine code for those of CUDA_ARCHS that this nvcc knows. Other GPUs compile the PTX, and sm_90's
 # is there so that later ones keep clusters.
 CUDA_ARCHS ?= 80 89 90 100 120
 CUDA_PTX_ARCHS ?= 75 90
-NVCC_FLAGS := -std=c++17 -O3 -I. -fmad=false $(NVCCFLAGS)
+NVCC_FLAGS := -std=c++17 -O3 -I. -Iinclude -fmad=false $(NVCCFLAGS)
 
 ifneq ($(CUDA_IMAGE),)
 CUDA_KNOWN := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),$(CUDA_ARCHS))
 CUDA_CUBINS := $(CUDA_KNOWN:%=$(CUDA_OUT)/sm_%.cubin)
 CUDA_PTX := $(CUDA_PTX_ARCHS:%=$(CUDA_OUT)/compute_%.ptx)
-CUDA_SOURCES := $(CUDA_KERNEL) $(wildcard kernels/cuda/*.cuh kernels/*.h) kernels/cuda/plan.h
+CUDA_SOURCES := $(CUDA_KERNEL) $(wildcard kernels/cuda/device/*.cuh kernels/*.h core/batch/*.h \
+	core/batch/*.def) kernels/cuda/plan.h core/base/portable.h include/lpsd_batch.h
 FATBINARY ?= $(dir $(realpath $(shell command -v $(NVCC))))fatbinary
 
 $(CUDA_OUT)/compute_%.ptx: $(CUDA_SOURCES)
@@ -61,12 +62,12 @@ $(CUDA_IMAGE): $(CUDA_CUBINS) $(CUDA_PTX) $(CUDA_ARCHS_STAMP)
 		$(foreach sm,$(CUDA_KNOWN),--image3=kind=elf,sm=$(sm),file=$(CUDA_OUT)/sm_$(sm).cubin) \
 		$(foreach sm,$(CUDA_PTX_ARCHS),--image3=kind=ptx,sm=$(sm),file=$(CUDA_OUT)/compute_$(sm).ptx)
 
-$(call objects,kernels/cuda/image.c): $(CUDA_IMAGE)
-$(call objects,kernels/cuda/image.c): OBJECT_FLAGS += -DIMAGE_FILE='"$(CUDA_IMAGE)"'
+$(call objects,kernels/cuda/host/image.c): $(CUDA_IMAGE)
+$(call objects,kernels/cuda/host/image.c): OBJECT_FLAGS += -DIMAGE_FILE='"$(CUDA_IMAGE)"'
 endif
 
 # The stamp's name says what was found, so that installing or dropping the toolkit builds anew.
 CUDA_STAMP := $(OUT)/obj/cuda$(if $(CUDA_INCLUDE),-header)$(if $(CUDA_IMAGE),-image).stamp
-$(call objects,kernels/cuda/image.c $(CUDA_ABSENT)): $(CUDA_STAMP)
+$(call objects,kernels/cuda/host/image.c $(CUDA_ABSENT)): $(CUDA_STAMP)
 $(CUDA_STAMP):
 	@mkdir -p $(@D) && rm -f $(@D)/cuda*.stamp && touch $@

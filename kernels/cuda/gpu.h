@@ -7,7 +7,7 @@
 #ifndef LPSD_GPU_H
 #define LPSD_GPU_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 
 #define GPU_UUID_SIZE 16
 #define GPU_UUID_TEXT_SIZE 41 /* "GPU-" and the 36 characters that nvidia-smi prints */
@@ -128,7 +128,7 @@ lpsd_code gpu_copy(struct gpu *gpu, const lpsd_array *to, const lpsd_array *from
 /* Makes the stream's later work wait for the event. The host does not wait. */
 lpsd_code gpu_stream_follow(struct gpu_event *event, void *stream, struct fault *fault);
 
-/* Waits for the stream's work; LPSD_TIMEOUT at `deadline` (kernels/clock.h). */
+/* Waits for the stream's work; LPSD_TIMEOUT at `deadline` (core/base/clock.h). */
 lpsd_code gpu_stream_finish(struct gpu *gpu, void *stream, uint64_t deadline, struct fault *fault);
 
 lpsd_code gpu_stream_is_capturing(struct gpu *gpu, void *stream, bool *capturing,

@@ -4,7 +4,7 @@
 #ifndef LPSD_CUDA_PLAN_H
 #define LPSD_CUDA_PLAN_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 
 /* The one kernel, which runs every operation. Its only parameter is a struct plan_params. */
 #define PLAN_KERNEL_NAME "lpsd_run_tasks"

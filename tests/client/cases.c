@@ -1,6 +1,6 @@
 #include "tests/client/cases.h"
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 #define TABLE_ROWS 24
 #define HISTORY_COLS 400

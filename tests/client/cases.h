@@ -2,7 +2,7 @@
 #ifndef LPSD_TEST_CLIENT_CASES_H
 #define LPSD_TEST_CLIENT_CASES_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 #include "tests/client/fixture.h"
 
 /* Its arrays are padded, and lie in plain host memory. */

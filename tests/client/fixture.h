@@ -5,7 +5,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "lpsd.h"
 #include "tests/support/support.h"
 

@@ -15,7 +15,7 @@ fail() {
 }
 
 # Every function of the header, with a version, and nothing else.
-grep -oE '^[a-z].*\blpsd_[a-z_]+\(' clients/lib/lpsd.h | grep -oE 'lpsd_[a-z_]+\($' | tr -d '(' |
+grep -oE '^[a-z].*\blpsd_[a-z_]+\(' include/lpsd.h | grep -oE 'lpsd_[a-z_]+\($' | tr -d '(' |
     sort >"$work/declared"
 nm -D --defined-only "$library" | awk '$2 != "A" { print $3 }' | sed 's/@@LPSD_[0-9.]*$/ versioned/' |
     sort >"$work/exported"

@@ -1,7 +1,7 @@
 /* Tokenizers and constraints, over a vocabulary of the 256 bytes and EOS. */
 #include <signal.h>
 
-#include "clients/lib/grammar.h"
+#include "clients/lib/constraints/constraint.h"
 #include "tests/client/bytes.h"
 #include "tests/client/fixture.h"
 

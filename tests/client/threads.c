@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "tests/client/bytes.h"
 #include "tests/support/support.h"
 

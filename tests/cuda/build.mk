@@ -7,8 +7,8 @@ CUDA_TEST_OUT := $(OUT)/obj/tests/cuda
 $(CUDA_TEST): $(OUT)/obj/tests/cuda_host/harness_kernel.o
 $(CUDA_TEST)-sm75: $(CUDA_TEST_OUT)/sm75.o
 $(CUDA_TEST)-mutant: $(CUDA_TEST_OUT)/mutant.o
-$(CUDA_TEST) $(CUDA_TEST)-sm75 $(CUDA_TEST)-mutant: $(CPU_OBJECTS) $(call objects,tests/cuda/main.c \
-		$(ROUNDS_SOURCES) kernels/cuda/plan.c tests/cuda_host/harness.c tests/cuda_host/fiber.c)
+$(CUDA_TEST) $(CUDA_TEST)-sm75 $(CUDA_TEST)-mutant: $(CPU_OBJECTS) $(CORE_OBJECTS) \
+		$(call objects,tests/cuda/main.c $(ROUNDS_SOURCES) kernels/cuda/host/plan.c tests/cuda_host/harness.c tests/cuda_host/fiber.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lm
 
@@ -18,7 +18,7 @@ $(CUDA_TEST_OUT)/sm75.o: tests/cuda_host/harness_kernel.cc
 	$(HARNESS_COMPILE) -DDEVICE_ARCH=750 -c $< -o $@
 
 # The mutants run only briefly, so they are built for a quick compile.
-MUTANT_SOURCES := $(addprefix $(CUDA_TEST_OUT)/mutant/,$(wildcard kernels/cuda/*.cu kernels/cuda/*.cuh))
+MUTANT_SOURCES := $(addprefix $(CUDA_TEST_OUT)/mutant/,$(wildcard kernels/cuda/device/*))
 $(MUTANT_SOURCES): $(CUDA_TEST_OUT)/mutant/%: % tests/cuda/mutant.sed
 	@mkdir -p $(@D)
 	sed -f tests/cuda/mutant.sed $< > $@

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "tests/cuda/rounds.h"
 #include "tests/cuda_host/harness.h"
 #include "tests/kernels/trial.h"

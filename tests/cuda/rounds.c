@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/kernels/trial.h"
 #include "tests/kernels/trial_rows.h"

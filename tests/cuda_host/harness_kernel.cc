@@ -1,7 +1,7 @@
 /* lpsd's kernel, compiled for the harness. */
 #include "tests/cuda_host/builtins.h"
 
-#include "kernels/cuda/kernel.cu"
+#include "kernels/cuda/device/kernel.cu"
 
 static void kernel_enter(const void *params)
 {

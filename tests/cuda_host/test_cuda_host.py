@@ -124,7 +124,7 @@ def test_conformance_gives_the_cpus_digest(start_daemon):
     daemon = start_daemon("--backend", "cuda")
     path = os.pathsep.join([os.environ["PYTHONPATH"], str(ROOT / "tests/conformance")])
     subprocess.run(
-        [sys.executable, ROOT / "bench/gpu/digests.py", daemon.socket],
+        [sys.executable, ROOT / "tests/gpu/digests.py", daemon.socket],
         env=os.environ | {"PYTHONPATH": path},
         timeout=CONFORMANCE_PATIENCE_S,
         check=True,

@@ -1,7 +1,7 @@
 # The daemon, driven through its socket by clients that need not keep the rules.
 
 DAEMON_TEST_SUPPORT := $(call objects,tests/daemon/peer.c tests/support/support.c)
-DAEMON_TEST_ARCHIVES := $(DAEMON) $(PROTO) $(KERNELS)
+DAEMON_TEST_ARCHIVES := $(DAEMON) $(PROTO) $(KERNELS) $(GRAMMAR) $(CORE)
 
 $(eval $(call criterion_suite,daemon,\
 	$(call objects,tests/daemon/fixture.c $(wildcard tests/daemon/test_*.c)) \

@@ -7,7 +7,7 @@
 #include <criterion/criterion.h>
 #include <signal.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "tests/daemon/peer.h"
 #include "tests/support/support.h"
 

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "kernels/cpu/cpu.h"
 #include "proto/memfd.h"
 #include "tests/support/support.h"

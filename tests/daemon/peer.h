@@ -3,7 +3,7 @@
 #ifndef LPSD_TEST_PEER_H
 #define LPSD_TEST_PEER_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 #include "proto/request.h"
 #include "proto/ring.h"
 #include "proto/wire.h"

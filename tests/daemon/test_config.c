@@ -1,8 +1,8 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
+#include "core/base/text.h"
 #include "daemon/config.h"
-#include "proto/text.h"
 
 static struct config config;
 static struct fault fault;

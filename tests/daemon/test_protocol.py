@@ -139,7 +139,7 @@ def test_the_manual_explains_the_whole_status(client):
 
 
 def test_the_manual_numbers_the_arguments_as_the_header_does():
-    header = (ROOT / "kernels/lpsd_batch.h").read_text()
+    header = (ROOT / "include/lpsd_batch.h").read_text()
     fields = ", ".join(re.findall(r"^    lpsd_array ([a-z_, ]+);", header, re.MULTILINE))
     listed = {name: int(number) for number, name in re.findall(r"(\d+) `([a-z_]+)`", MANUAL)}
     expected = {name: number for number, name in enumerate(fields.split(", "))}

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

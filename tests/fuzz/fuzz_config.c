@@ -1,6 +1,6 @@
 /* The daemon's configuration file, and the decoding that every text file goes through. */
+#include "core/base/text.h"
 #include "daemon/config.h"
-#include "proto/text.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_ranges(const struct config *config)

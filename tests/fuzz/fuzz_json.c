@@ -1,6 +1,6 @@
 /* The JSON in which lpsctl takes logits, parameters, lists and biases. */
 #include "clients/lpsctl/input/bias.h"
-#include "kernels/task.h"
+#include "core/batch/task.h"
 #include "tests/fuzz/tensors.h"
 
 static void bias_exercise(const uint8_t *data, size_t size)

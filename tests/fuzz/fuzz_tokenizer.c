@@ -1,5 +1,5 @@
 /* A tokenizer.json or a list of tokens, as the grammar worker reads it and spells text with it. */
-#include "kernels/grammar/worker/speller.h"
+#include "grammar/worker/speller.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LIST_TOKENS 4

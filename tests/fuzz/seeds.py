@@ -48,7 +48,7 @@ def packet():
 
 
 def argument_names():
-    batch = (TOP / "kernels/lpsd_batch.h").read_text().split("typedef struct lpsd_batch {")[1]
+    batch = (TOP / "include/lpsd_batch.h").read_text().split("typedef struct lpsd_batch {")[1]
     return ", ".join(re.findall(r"^    lpsd_array ([\w, ]+);", batch, re.MULTILINE)).split(", ")
 
 

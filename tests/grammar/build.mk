@@ -2,7 +2,7 @@
 
 SCRIPTED_ENGINE := $(BUILD)/tests/libscripted-engine.so
 $(SCRIPTED_ENGINE): tests/grammar/scripted_engine.c tests/grammar/scripted_engine.h \
-		kernels/grammar/worker/engine.h
+		grammar/worker/engine.h
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(LPSD_CPPFLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared -o $@ $<
 
@@ -11,8 +11,7 @@ SCRIPTED_WORKER := $(GRAMMAR_WORKER:$(BUILD)/tsan/%=$(BUILD)/%)
 $(call objects,$(wildcard tests/grammar/*.c)): OBJECT_FLAGS = \
 	-DSCRIPTED_ENGINE='"$(SCRIPTED_ENGINE)"' -DSCRIPTED_WORKER='"$(SCRIPTED_WORKER)"'
 
-SUPERVISOR_OBJECTS := $(call objects,tests/grammar/peer.c kernels/fault.c \
-	$(wildcard kernels/grammar/*.c))
+SUPERVISOR_OBJECTS := $(call objects,tests/grammar/peer.c) $(GRAMMAR) $(CORE)
 
 $(eval $(call criterion_suite,supervisor,$(call objects,tests/grammar/test_supervisor.c) \
 	$(SUPERVISOR_OBJECTS),-ldl,$(GRAMMAR_WORKER) $(SCRIPTED_ENGINE)))

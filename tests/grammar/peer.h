@@ -2,8 +2,8 @@
 #ifndef LPSD_TESTS_GRAMMAR_PEER_H
 #define LPSD_TESTS_GRAMMAR_PEER_H
 
-#include "kernels/clock.h"
-#include "kernels/grammar/grammar.h"
+#include "core/base/clock.h"
+#include "grammar/grammar.h"
 #include "tests/grammar/scripted_engine.h"
 
 #define PEER_MAX_ROWS 8

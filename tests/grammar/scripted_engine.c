@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/grammar/worker/engine.h"
+#include "grammar/worker/engine.h"
 
 #define HOG_BYTES ((size_t)1 << 30)
 #define DAWDLE_US 300000

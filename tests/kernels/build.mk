@@ -3,7 +3,7 @@
 TRIAL_OBJECTS := $(call objects,tests/kernels/trial.c tests/kernels/trial_rows.c)
 EMULATED_AVX512 := $(OUT)/obj/tests/kernels/passes-emulated.o
 KERNEL_CHECKS := $(call objects,tests/kernels/checks.c tests/kernels/reference.c) $(TRIAL_OBJECTS) \
-	$(if $(filter x86_64,$(MACHINE)),$(EMULATED_AVX512)) $(CPU_OBJECTS)
+	$(if $(filter x86_64,$(MACHINE)),$(EMULATED_AVX512)) $(CPU_OBJECTS) $(CORE_OBJECTS)
 
 $(EMULATED_AVX512): kernels/cpu/passes.c
 	@mkdir -p $(@D)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "kernels/cpu/view.h"
 #include "tests/kernels/reference.h"
 #include "tests/kernels/trial.h"

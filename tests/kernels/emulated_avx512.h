@@ -16,7 +16,7 @@
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/test.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 #define __mmask16 simde__mmask16
 #ifndef _MM_FROUND_NO_EXC

@@ -3,7 +3,7 @@
 #ifndef LPSD_TEST_REFERENCE_H
 #define LPSD_TEST_REFERENCE_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 
 void reference_run(const struct task *task);
 

@@ -1,7 +1,7 @@
 /* The shared arithmetic against libm, 128-bit integers and published answers. */
 #include <criterion/criterion.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/view.h"
 #include "tests/kernels/dice.h"

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "tests/kernels/run.h"
 #include "tests/kernels/trial.h"
 

@@ -2,7 +2,7 @@
  * such moment, with no thread and no luck. */
 #include <stdlib.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "kernels/cpu/view.h"
 #include "tests/kernels/run.h"
 #include "tests/kernels/trial.h"

@@ -1,7 +1,7 @@
 /* A fault of the whole call is refused with the argument's name and value. */
 #include <string.h>
 
-#include "kernels/arguments.h"
+#include "core/batch/arguments.h"
 #include "tests/kernels/run.h"
 
 TestSuite(task, .timeout = 60);

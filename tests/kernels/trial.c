@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 #include "tests/kernels/trial_rows.h"
 
 #define POISON 0xA5

@@ -3,7 +3,7 @@
 #ifndef LPSD_TEST_TRIAL_H
 #define LPSD_TEST_TRIAL_H
 
-#include "kernels/task.h"
+#include "core/batch/task.h"
 #include "tests/kernels/dice.h"
 
 #define TRIAL_BLOCKS 64

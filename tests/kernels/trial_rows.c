@@ -1,6 +1,6 @@
 #include "tests/kernels/trial_rows.h"
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 enum shape {
     CHAT,

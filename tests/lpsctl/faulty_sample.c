@@ -1,5 +1,5 @@
 /* Linked into a second lpsctl, between it and lpsd_sample, to give bench wrong tokens. */
-#include "clients/lib/lpsd.h"
+#include "lpsd.h"
 
 lpsd_code real_sample(lpsd_sampler *sampler, const lpsd_batch *batch) __asm__("__real_lpsd_sample");
 lpsd_code faulty_sample(lpsd_sampler *sampler,

@@ -44,7 +44,7 @@ def test_man_pages_list_the_options(page):
 
 def test_man_pages_list_the_commands_and_functions():
     assert re.findall(r"^\.BI? ([a-z]+)", man_tags("lpsctl.1"), re.M) == COMMANDS
-    header = (ctl.ROOT / "clients/lib/lpsd.h").read_text()
+    header = (ctl.ROOT / "include/lpsd.h").read_text()
     functions = re.findall(r"^\w[\w ]* \*?(lpsd_\w+)\(", header, re.M)
     assert set(re.findall(r"lpsd_\w+", man_tags("liblpsd.3"))) == set(functions)
 

@@ -1,2 +1,2 @@
-$(eval $(call criterion_suite,proto,$(call objects,$(wildcard tests/proto/*.c)) $(PROTO) $(KERNELS),\
-	$(PROTO_LIBS) $(KERNELS_LIBS)))
+$(eval $(call criterion_suite,proto,$(call objects,$(wildcard tests/proto/*.c)) $(PROTO) $(CORE),\
+	$(PROTO_LIBS)))

@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "proto/text.h"
+#include "core/base/text.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define MAX_ARGUMENTS 32
 #define RETRY_MS 2

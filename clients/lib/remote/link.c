@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "kernels/thread.h"
-#include "proto/text.h"
+#include "core/base/text.h"
+#include "core/base/thread.h"
 
 /* The longest sleep, after which a thread looks whether the sampler was shut down. */
 #define SLEEP_SLICE_NS (50 * NS_PER_MS)

@@ -5,7 +5,7 @@
 #define LPSD_LINK_H
 
 #include "clients/lib/sampler.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "proto/ring.h"
 #include "proto/wire.h"
 

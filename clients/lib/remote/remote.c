@@ -5,7 +5,7 @@
 
 #include "clients/lib/remote/control.h"
 #include "clients/lib/remote/transfer.h"
-#include "kernels/thread.h"
+#include "core/base/thread.h"
 
 /* After a pause this long, a call first looks whether the daemon is still the same one. No daemon
  * restarts faster, and calls that come back to back are spared the system call. */

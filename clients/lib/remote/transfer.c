@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 /* Rows of at least this many bytes start a cache line, for the sake of the vector loads. */
 #define WIDE_ROW 1024

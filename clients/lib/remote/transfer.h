@@ -2,7 +2,7 @@
 #ifndef LPSD_TRANSFER_H
 #define LPSD_TRANSFER_H
 
-#include "clients/lib/remote/gather.h"
+#include "clients/lib/remote/compact.h"
 #include "clients/lib/remote/session.h"
 
 struct remote_buffer {

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "clients/lib/lpsd.h"
+#include "lpsd.h"
 
 lpsd_code fault_within(struct fault *fault, lpsd_code code, const char *format, ...)
 {

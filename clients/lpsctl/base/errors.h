@@ -2,7 +2,7 @@
 #ifndef LPSCTL_ERRORS_H
 #define LPSCTL_ERRORS_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 #define refuse(fault, ...) fault_set(fault, LPSD_INVALID_ARGUMENT, __VA_ARGS__)
 #define out_of_memory(fault) fault_set(fault, LPSD_NO_MEMORY, "out of memory")

@@ -2,7 +2,7 @@
 #ifndef LPSCTL_VECTOR_H
 #define LPSCTL_VECTOR_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* Starts zeroed. Release `data` with free(). */
 struct vector {

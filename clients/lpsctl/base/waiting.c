@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "clients/lpsctl/base/errors.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 lpsd_code signals_open(int *fd, struct fault *fault)
 {

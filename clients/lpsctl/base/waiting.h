@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* Blocks SIGINT, SIGTERM, SIGHUP and SIGWINCH, and gives a descriptor that they make readable. Call
  * it before any thread starts. */

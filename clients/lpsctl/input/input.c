@@ -11,7 +11,7 @@
 
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/input/npy.h"
-#include "proto/text.h"
+#include "core/base/text.h"
 
 #define READ_SIZE 65536
 #define SNIFF_SIZE 512

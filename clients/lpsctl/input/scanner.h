@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 #define WORD_SIZE 400 /* room for any double written out in full */
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "clients/lpsctl/base/errors.h"
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 #define EXACT_IN_DOUBLE 0x1p53
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 #define TENSOR_MAX_DIMS 8
 #define TENSOR_SHAPE_TEXT_SIZE (TENSOR_MAX_DIMS * 12 + 3)

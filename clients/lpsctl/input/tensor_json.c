@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/lib/lpsd.h"
 #include "clients/lpsctl/base/choice.h"
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/base/vector.h"
 #include "clients/lpsctl/input/scanner.h"
 #include "clients/lpsctl/input/tensor.h"
+#include "lpsd.h"
 
 /* Padding rows to the longest may cost this many cells more than the text held. */
 #define MAX_PADDING (UINT64_C(1) << 24)

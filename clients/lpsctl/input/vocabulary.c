@@ -8,7 +8,7 @@
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/input/input.h"
 #include "clients/lpsctl/input/scanner.h"
-#include "kernels/grammar/token_name.h"
+#include "grammar/token_name.h"
 
 #define BYTE_LEVEL_SPACE "\u0120"
 #define PIECE_SPACE "\u2581"

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 struct word {
     const char *bytes; /* NULL for an id that the file does not name */

@@ -7,7 +7,7 @@
 #include "clients/lpsctl/load/load.h"
 #include "clients/lpsctl/output/json.h"
 #include "clients/lpsctl/output/screen.h"
-#include "kernels/task.h"
+#include "core/batch/task.h"
 
 #define US_PER_S 1e6
 

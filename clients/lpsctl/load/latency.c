@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stddef.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define STEPS (1U << LATENCY_STEP_BITS) /* buckets between one power of two and the next */
 

@@ -2,7 +2,7 @@
 #ifndef LPSCTL_SYNTHETIC_H
 #define LPSCTL_SYNTHETIC_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 /* At temperature 0.8 and 128,256 tokens, top-p 0.9 keeps about 2, 30 and 66,000 of them. */
 enum shape {

@@ -8,7 +8,7 @@
 #include <wchar.h>
 
 #include "clients/lpsctl/base/errors.h"
-#include "proto/text.h"
+#include "core/base/text.h"
 
 #define LINE_SIZE (2 * FAULT_MESSAGE_SIZE)
 #define MAX_WORD_SHOWN 32 /* bytes */

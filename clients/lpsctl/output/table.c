@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "clients/lpsctl/output/screen.h"
-#include "proto/text.h"
+#include "core/base/text.h"
 
 #define CELL_SIZE 512
 #define GUTTER 2

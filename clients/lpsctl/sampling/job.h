@@ -8,8 +8,8 @@
 #include "clients/lpsctl/output/json.h"
 #include "clients/lpsctl/output/screen.h"
 #include "clients/lpsctl/sampler.h"
-#include "kernels/array.h"
-#include "kernels/task.h"
+#include "core/batch/array.h"
+#include "core/batch/task.h"
 
 #define DEFAULT_TOP 20
 #define WORD_BITS 32

@@ -11,8 +11,8 @@
 #include "clients/lpsctl/output/json.h"
 #include "clients/lpsctl/output/screen.h"
 #include "clients/lpsctl/watching/watch.h"
+#include "grammar/grammar.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/grammar/grammar.h"
 
 static const char *const VERDICTS[] = {"ok", "absent", "failed"};
 

@@ -2,7 +2,7 @@
 #ifndef LPSCTL_DOCTOR_H
 #define LPSCTL_DOCTOR_H
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 enum verdict {
     VERDICT_OK,

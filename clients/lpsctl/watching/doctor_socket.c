@@ -10,8 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "clients/lib/lpsd.h"
 #include "clients/lpsctl/watching/doctor.h"
+#include "lpsd.h"
 
 #define PATH_SIZE sizeof(((struct sockaddr_un *)NULL)->sun_path)
 #define PERMISSION_BITS 0777

@@ -11,7 +11,7 @@
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/base/waiting.h"
 #include "clients/lpsctl/watching/http_request.h"
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 #define LOOPBACK "127.0.0.1"
 #define MAX_PEERS 64

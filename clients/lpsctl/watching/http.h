@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "kernels/fault.h"
+#include "core/base/fault.h"
 
 struct http_page {
     const char *path;

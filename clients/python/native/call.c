@@ -1,7 +1,7 @@
 /* Runs a batch: blocking, or by ticket for asyncio. */
 #include "clients/python/native/native.h"
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 
 /* How long a wait may keep Python from its signal handlers. */
 #define SIGNAL_PATIENCE_NS (50 * NS_PER_MS)

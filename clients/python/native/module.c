@@ -1,7 +1,7 @@
 /* The module itself, and its errors. */
 #include "clients/python/native/native.h"
 
-#include "kernels/grammar/grammar.h"
+#include "core/batch/limits.h"
 
 PyObject *error_raise(lpsd_code code)
 {

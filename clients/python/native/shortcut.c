@@ -4,7 +4,7 @@
  * other value sends the whole call there, to be converted or to get its error. So false means here
  * that a value is not taken, or that an exception is set. */
 #include "clients/python/native/layout.h"
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 /* What an argument may be, besides None. _shortcut.py has the numbers of the keywords' forms. */
 enum form {

@@ -4,7 +4,7 @@
 
 #include <immintrin.h>
 
-#include "kernels/portable.h"
+#include "core/base/portable.h"
 
 #define LANES 8
 

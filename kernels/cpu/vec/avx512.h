@@ -7,7 +7,7 @@
 #include <immintrin.h>
 #endif
 
-#include "kernels/portable.h"
+#include "core/base/portable.h"
 
 #define LANES 16
 

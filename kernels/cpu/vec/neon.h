@@ -4,7 +4,7 @@
 
 #include <arm_neon.h>
 
-#include "kernels/portable.h"
+#include "core/base/portable.h"
 
 #define LANES 4
 

@@ -3,7 +3,7 @@
 #ifndef LPSD_VEC_SCALAR_H
 #define LPSD_VEC_SCALAR_H
 
-#include "kernels/array.h"
+#include "core/batch/array.h"
 
 #define LANES 1
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "tests/cuda_host/driver/standin.h"
 
 #define REMEMBERED 64 /* records that may be under way at once */

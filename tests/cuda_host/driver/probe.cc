@@ -1,7 +1,7 @@
 /* The benchmark's own kernel on the harness, so that the benchmark can be rehearsed. */
 #include "tests/cuda_host/builtins.h"
 
-#include "bench/gpu/probe.cu"
+#include "tests/gpu/probe.cu"
 
 extern "C" const harness_kernel standin_probe = {
     PROBE_NAME, sizeof(probe_params),

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "kernels/clock.h"
+#include "core/base/clock.h"
 #include "tests/cuda_host/driver/standin.h"
 
 #define DELAY_NS (100 * NS_PER_US)

@@ -1,0 +1,77 @@
+/* A checked batch: what the embedded client, the daemon and every back end pass around. */
+#ifndef LPSD_TASK_H
+#define LPSD_TASK_H
+
+#include <stdbool.h>
+
+#include "core/base/fault.h"
+#include "lpsd_batch.h"
+
+/* Entries of grammar_rows that name no mask. */
+#define GRAMMAR_ROW_NONE (-1)
+#define GRAMMAR_ROW_FAILED (-2)
+
+/* Columns of `trace`. */
+enum {
+    TRACE_WEIGHT,
+    TRACE_KEPT,
+    TRACE_COLS
+};
+
+struct task {
+    lpsd_op op;
+
+    /* Set by task_check. */
+    uint32_t count;     /* outputs */
+    uint32_t positions; /* of each output */
+    uint32_t top_n;     /* room for top log-probabilities at each position */
+    bool on_device;     /* some array lies in CUDA memory */
+
+    lpsd_batch args;
+
+    /* Set after task_check, from args.constraints. A token must pass both kinds of mask. */
+    lpsd_array grammar_masks; /* [M, words] of U32 */
+    lpsd_array grammar_rows;  /* [count, positions] of I32 */
+
+    /* Set after task_check by tests and self-checks, to pin the integers behind LPSD_OP_SAMPLE.
+     * A failed row gets zeros. */
+    lpsd_array trace;   /* [count, TRACE_COLS] of U64: the kept tokens' weight and number */
+    lpsd_array weights; /* [count, V] of U64: each kept token's weight, and 0 for the others */
+};
+
+/* The arrays of an lpsd_batch, numbered in the order of its fields. The protocol uses the same
+ * numbers. */
+#define ARGUMENT_COUNT ((sizeof(lpsd_batch) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
+#define ARGUMENT_ID(field) \
+    ((offsetof(lpsd_batch, field) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
+
+static inline lpsd_array *batch_argument(const lpsd_batch *batch, size_t id)
+{
+    return (lpsd_array *)((char *)batch + offsetof(lpsd_batch, logits)) + id;
+}
+
+const char *argument_name(size_t id);
+bool argument_is_read(lpsd_op op, size_t id);
+bool argument_is_written(lpsd_op op, size_t id);
+
+/* Bytes from an array's first element to the end of its last, or UINT64_MAX on overflow. */
+uint64_t array_span(const lpsd_array *array);
+
+/* Copies a caller's batch, of this release's size or another's, and checks it. */
+lpsd_code task_init(struct task *task, lpsd_op op, const lpsd_batch *batch, struct fault *fault);
+
+/* Checks `op` and `args` for every fault of a whole call. It reads the index columns that lie in
+ * host memory, so each array's span must be readable. A back end checks each value again when it
+ * uses it, so memory that changes afterwards fails a row at worst. */
+lpsd_code task_check(struct task *task, struct fault *fault);
+
+/* The names that users write, such as "hf" or "bf16". NULL for an unknown number. */
+const char *op_name(int op);
+const char *type_name(int type);
+const char *order_name(int order);
+const char *top_p_rule_name(int rule);
+const char *logprobs_mode_name(int mode);
+const char *status_name(int status);
+const char *code_name(int code);
+
+#endif

@@ -1,0 +1,35 @@
+# The supervisor's archive, and the worker program that it starts.
+
+GRAMMAR := $(OUT)/obj/libgrammar.a
+GRAMMAR_LIBS := -ldl
+
+$(GRAMMAR): $(call objects,$(wildcard grammar/*.c grammar/supervisor/*.c))
+	rm -f $@
+	$(AR) rcs $@ $^
+
+GRAMMAR_WORKER := $(OUT)/libexec/lpsd/lpsd-grammar
+GRAMMAR_WORKER_LIBS := -lcjson -lpcre2-8 -ldl
+GRAMMAR_VOCAB_OBJECTS := $(call objects,core/base/fault.c grammar/token_name.c \
+	$(addprefix grammar/worker/,vocab.c speller.c bpe.c map.c text.c))
+ALL += $(GRAMMAR_WORKER)
+
+$(GRAMMAR_WORKER): $(GRAMMAR_VOCAB_OBJECTS) $(call objects,$(wildcard grammar/worker/*.c))
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(GRAMMAR_WORKER_LIBS)
+
+# The worker of every variant finds the engine here.
+LLGUIDANCE ?= llguidance>=1.7,<2
+GRAMMAR_ENGINE := $(BUILD)/llguidance/_lib.abi3.so
+
+.PHONY: engine
+engine: $(GRAMMAR_ENGINE) ## install llguidance, the grammar engine, into the build folder
+
+# A venv brings its own pip, which the system's Python may lack.
+$(GRAMMAR_ENGINE):
+	@echo "Installing with pip into $(@D): $(LLGUIDANCE)"
+	@rm -rf $(@D) $(@D).new
+	@python3 -m venv $(@D).new
+	@$(@D).new/bin/pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+		--target $(@D).new/target '$(LLGUIDANCE)'
+	@cp $$(find $(@D).new/target/*.dist-info -name LICENSE) $(@D).new/target/llguidance
+	@mv $(@D).new/target/llguidance $(@D) && rm -rf $(@D).new

@@ -1,0 +1,116 @@
+/* What the supervisor and the worker say to each other. Both come from one release.
+ *
+ * One worker process loads each tokenizer, and then only forks: each child, a "runner", compiles
+ * one grammar and computes its masks. The children share the tokenizer's memory, and a grammar
+ * that crashes or hangs takes nothing else with it. */
+#ifndef LPSD_GRAMMAR_WIRE_H
+#define LPSD_GRAMMAR_WIRE_H
+
+#include <sys/socket.h>
+
+#include "grammar/grammar.h"
+
+/* lpsd-grammar VERSION MODE MEMORY_MB ENGINE, where an empty ENGINE is searched for. */
+#define WORKER_MODE_SERVE "serve"
+#define WORKER_MODE_PROBE "probe"
+
+enum {
+    WORKER_CONTROL_FD = 3, /* a socket */
+    WORKER_SOURCE_FD = 4,  /* a source_header, the EOS ids, the lengths, and the text */
+    WORKER_FD_COUNT
+};
+
+struct source_header {
+    uint32_t eos_count;
+    uint32_t len_count; /* 0 for a tokenizer.json */
+    uint32_t text_len;
+};
+
+/* Sent on the control socket once the tokenizer is loaded, and then once for each byte that
+ * brings a runner's socket. */
+struct worker_report {
+    uint32_t value; /* the vocabulary's size, or the runner's pid */
+    struct fault fault;
+};
+
+union worker_rights {
+    char bytes[CMSG_SPACE(sizeof(int))];
+    struct cmsghdr header;
+};
+
+/* One byte, with room for one descriptor. */
+static inline struct msghdr rights_message(union worker_rights *rights, struct iovec *part,
+                                           void *byte)
+{
+    *part = (struct iovec){byte, 1};
+    return (struct msghdr){
+        .msg_iov = part, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof *rights};
+}
+
+/* A runner's socket is a stream of queries, which it answers in order. */
+#define RUNNER_SLOTS 64 /* constraints in one runner; more start another, and so use more cores */
+
+enum query_type {
+    QUERY_COMPILE, /* `count` bytes of text follow */
+    QUERY_SWEEP,   /* frees the slots that `live` lacks, and has no answer */
+    /* The rest cut the slot back to `keep` tokens, and add the `append` tokens that follow. */
+    QUERY_MASK,   /* answers with the mask */
+    QUERY_FORCED, /* answers with at most `count` tokens */
+    QUERY_CHECK,  /* `count` more tokens follow; the answer's count is how many are allowed */
+    QUERY_DRAFTS  /* likewise, and the answer holds the mask after each of those */
+};
+
+struct query {
+    uint64_t live;
+    uint32_t type;
+    uint32_t kind;
+    uint32_t slot;
+    uint32_t keep;
+    uint32_t append;
+    uint32_t count;
+};
+
+enum answer_status {
+    ANSWER_OK,
+    ANSWER_REFUSED, /* the grammar, or an appended token; a message follows */
+    ANSWER_FAILED,  /* the engine gave up; a message follows */
+    ANSWER_BUSY     /* to a compile: the process could not start; a message follows */
+};
+
+struct answer {
+    uint32_t status;
+    uint32_t count;
+    uint32_t size; /* bytes that follow */
+};
+
+#define TOKEN_FORBIDDEN_FORMAT "the grammar does not allow token %u at position %u"
+
+#define MASK_WORD_BITS 32
+
+static inline uint32_t mask_words(uint32_t vocab)
+{
+    return (vocab + MASK_WORD_BITS - 1) / MASK_WORD_BITS;
+}
+
+static inline bool mask_allows(const uint32_t *mask, uint32_t words, uint64_t token)
+{
+    return token / MASK_WORD_BITS < words &&
+           (mask[token / MASK_WORD_BITS] >> token % MASK_WORD_BITS & 1) != 0;
+}
+
+/* Whether the mask allows exactly one token. */
+static inline bool mask_find_only(const uint32_t *mask, uint32_t words, uint32_t *token)
+{
+    bool found = false;
+    for (uint32_t i = 0; i < words; i++) {
+        if (mask[i] == 0)
+            continue;
+        if (found || (mask[i] & (mask[i] - 1)) != 0)
+            return false;
+        found = true;
+        *token = i * MASK_WORD_BITS + (uint32_t)__builtin_ctz(mask[i]);
+    }
+    return found;
+}
+
+#endif

@@ -1,0 +1,236 @@
+#include "grammar/worker/speller.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "grammar/worker/bpe.h"
+#include "grammar/worker/text.h"
+
+#define MAX_SPLITS 16
+
+#define BYTE_LEVEL_PATTERN \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define METASPACE_PATTERN " [^ ]*"
+
+/* Text passes through stages, each of which cuts up the pieces of the one before: the added tokens
+ * that match raw text, those that match normalized text, each split, and at last the merges. */
+#define ADDED_STAGES 2
+
+struct added {
+    struct map ids;
+    uint32_t longest[UINT8_MAX + 1]; /* by first byte */
+};
+
+struct speller {
+    struct added added[ADDED_STAGES];
+    pcre2_code *splits[MAX_SPLITS];
+    size_t split_count;
+    bool spaces_rewritten; /* a later split would see another character for a space */
+    bool bytes_rewritten;  /* or for any byte */
+    struct bpe bpe;
+};
+
+/* Text that Unicode normalization would change has no spelling of its own, so it is kept as is. */
+static bool normalizer_read(struct speller *speller, const struct vocab *vocab, const cJSON *step)
+{
+    if (json_says(step, "type", "Sequence")) {
+        const cJSON *inner;
+        cJSON_ArrayForEach (inner, json_get(step, "normalizers"))
+            if (!normalizer_read(speller, vocab, inner))
+                return false;
+        return true;
+    }
+    if (json_says(step, "type", "Replace")) {
+        speller->spaces_rewritten = true;
+        return json_says(json_get(step, "pattern"), "String", " ") &&
+               json_says(step, "content", vocab->space);
+    }
+    return !cJSON_IsObject(step) || json_says(step, "type", "Prepend") ||
+           json_says(step, "type", "NFC") || json_says(step, "type", "NFKC");
+}
+
+static bool split_add(struct speller *speller, const char *pattern, uint32_t options)
+{
+    int error;
+    PCRE2_SIZE offset;
+    if (speller->split_count == MAX_SPLITS || speller->bytes_rewritten || !*pattern)
+        return false;
+    pcre2_code *split = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                                      PCRE2_UTF | options, &error, &offset, NULL);
+    if (split)
+        speller->splits[speller->split_count++] = split;
+    return split != NULL;
+}
+
+static bool split_read(struct speller *speller, const cJSON *step)
+{
+    const cJSON *pattern = json_get(step, "pattern");
+    if (speller->spaces_rewritten)
+        return json_says(pattern, "String", " ") && !json_flag(step, "invert");
+    /* Removing what does not match would lose text, so such a pattern matches everything. */
+    if (!json_says(step, "behavior", "Isolated") &&
+        !(json_says(step, "behavior", "Removed") && json_flag(step, "invert")))
+        return false;
+    if (json_get(pattern, "String"))
+        return split_add(speller, json_text(json_get(pattern, "String")), PCRE2_LITERAL);
+    return split_add(speller, json_text(json_get(pattern, "Regex")), PCRE2_UCP | PCRE2_MULTILINE);
+}
+
+static bool pre_tokenizer_read(struct speller *speller, const struct vocab *vocab,
+                               const cJSON *step)
+{
+    if (json_says(step, "type", "Sequence")) {
+        const cJSON *inner;
+        cJSON_ArrayForEach (inner, json_get(step, "pretokenizers"))
+            if (!pre_tokenizer_read(speller, vocab, inner))
+                return false;
+        return true;
+    }
+    if (json_says(step, "type", "ByteLevel")) {
+        bool known = cJSON_IsFalse(json_get(step, "use_regex")) ||
+                     split_add(speller, BYTE_LEVEL_PATTERN, PCRE2_UCP);
+        speller->bytes_rewritten = true;
+        return known;
+    }
+    if (json_says(step, "type", "Metaspace")) {
+        speller->spaces_rewritten = true;
+        return json_says(step, "replacement", vocab->space) &&
+               (cJSON_IsFalse(json_get(step, "split")) || split_add(speller, METASPACE_PATTERN, 0));
+    }
+    if (json_says(step, "type", "Digits"))
+        return split_add(speller, json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+", 0);
+    if (json_says(step, "type", "Split"))
+        return split_read(speller, step);
+    return !cJSON_IsObject(step);
+}
+
+static bool added_read(struct speller *speller, const struct vocab *vocab, const cJSON *items)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, items) {
+        uint32_t id = (uint32_t)json_get(item, "id")->valueint;
+        uint32_t size = vocab->tokens[id].size;
+        if (vocab->tokens[id].kind != TOKEN_TEXT)
+            continue;
+        if (json_flag(item, "lstrip") || json_flag(item, "rstrip") ||
+            json_flag(item, "single_word"))
+            return false;
+        /* Skip a token that stands for other text than it matches. */
+        bool normalized = json_flag(item, "normalized");
+        if (size != strlen(json_text(json_get(item, "content"))) &&
+            (vocab->byte_level || !normalized))
+            continue;
+        struct added *added = &speller->added[normalized];
+        const uint8_t *text = vocab_bytes(vocab, id);
+        map_put(&added->ids, text, size, id);
+        if (added->longest[*text] < size)
+            added->longest[*text] = size;
+    }
+    return true;
+}
+
+lpsd_code speller_new(const struct vocab *vocab, const cJSON *root, struct speller **result,
+                      struct fault *fault)
+{
+    const cJSON *model = json_get(root, "model");
+    const cJSON *added = json_get(root, "added_tokens");
+    struct speller *speller = calloc(1, sizeof *speller);
+    bool room = speller != NULL;
+    for (size_t stage = 0; room && stage < ADDED_STAGES; stage++)
+        room = map_init(&speller->added[stage].ids, (size_t)cJSON_GetArraySize(added));
+
+    bool known = room && bpe_supports(model) &&
+                 normalizer_read(speller, vocab, json_get(root, "normalizer")) &&
+                 pre_tokenizer_read(speller, vocab, json_get(root, "pre_tokenizer")) &&
+                 speller->bytes_rewritten == vocab->byte_level && added_read(speller, vocab, added);
+    if (known)
+        room = bpe_init(&speller->bpe, vocab, model);
+    *result = known && room ? speller : NULL;
+    if (!*result)
+        speller_free(speller);
+    return room ? LPSD_OK : fault_set(fault, LPSD_NO_MEMORY, "no memory for the merges");
+}
+
+void speller_free(struct speller *speller)
+{
+    if (!speller)
+        return;
+    for (size_t stage = 0; stage < ADDED_STAGES; stage++)
+        map_free(&speller->added[stage].ids);
+    for (size_t i = 0; i < speller->split_count; i++)
+        pcre2_code_free(speller->splits[i]);
+    bpe_free(&speller->bpe);
+    free(speller);
+}
+
+struct encoder {
+    const struct speller *speller;
+    pcre2_match_data *match;
+    struct bytes *tokens;
+};
+
+struct cut {
+    size_t start;
+    size_t end;
+    uint32_t id; /* of an added token, or MAP_MISSING for a piece */
+};
+
+/* The leftmost added token, and of those the longest. */
+static struct cut added_find(const struct added *added, const uint8_t *text, size_t size,
+                             size_t from)
+{
+    for (size_t at = from; at < size; at++) {
+        size_t longest = added->longest[text[at]];
+        for (size_t length = longest < size - at ? longest : size - at; length > 0; length--) {
+            uint32_t id = map_get(&added->ids, text + at, length);
+            if (id != MAP_MISSING)
+                return (struct cut){at, at + length, id};
+        }
+    }
+    return (struct cut){size, size, MAP_MISSING};
+}
+
+static struct cut split_find(const pcre2_code *split, pcre2_match_data *match, const uint8_t *text,
+                             size_t size, size_t from)
+{
+    /* One check covers the whole piece. */
+    uint32_t options = PCRE2_NOTEMPTY | (from > 0 ? PCRE2_NO_UTF_CHECK : 0);
+    const PCRE2_SIZE *span = pcre2_get_ovector_pointer(match);
+    if (pcre2_match(split, text, size, from, options, match, NULL) < 0 || span[0] < from ||
+        span[1] <= span[0] || (span[1] < size && utf8_continues(text[span[1]])))
+        return (struct cut){size, size, MAP_MISSING};
+    return (struct cut){span[0], span[1], MAP_MISSING};
+}
+
+static bool stage_encode(const struct encoder *encoder, size_t stage, const uint8_t *text,
+                         size_t size)
+{
+    const struct speller *speller = encoder->speller;
+    if (stage == ADDED_STAGES + speller->split_count)
+        return bpe_encode(&speller->bpe, text, size, encoder->tokens);
+    for (size_t at = 0; at < size;) {
+        struct cut cut = stage < ADDED_STAGES ? added_find(&speller->added[stage], text, size, at)
+                                              : split_find(speller->splits[stage - ADDED_STAGES],
+                                                           encoder->match, text, size, at);
+        if (!stage_encode(encoder, stage + 1, text + at, cut.start - at))
+            return false;
+        if (cut.id != MAP_MISSING
+                ? !bytes_append(encoder->tokens, &cut.id, sizeof cut.id)
+                : !stage_encode(encoder, stage + 1, text + cut.start, cut.end - cut.start))
+            return false;
+        at = cut.end;
+    }
+    return true;
+}
+
+bool speller_encode(const struct speller *speller, const uint8_t *text, size_t size,
+                    struct bytes *tokens)
+{
+    struct encoder encoder = {speller, pcre2_match_data_create(1, NULL), tokens};
+    bool room = encoder.match && stage_encode(&encoder, 0, text, size);
+    pcre2_match_data_free(encoder.match);
+    for (uint32_t i = 0; i < bytes_tokens(tokens); i++)
+        if (((const uint32_t *)tokens->data)[i] == MAP_MISSING)
+            tokens->size = i * sizeof(uint32_t);
+    return room;
+}

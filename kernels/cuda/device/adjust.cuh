@@ -1,0 +1,107 @@
+/* The passes that turn a row's stop ids, biases and history into bitmaps and adjusted logits in the
+ * team's scratch. They cost time for each id in a list, and one bit for each token of the row.
+ * A list may change between two passes, so each checks its ids again, and only a word that this row
+ * has cleared is ever used. */
+#ifndef LPSD_CUDA_ADJUST_CUH
+#define LPSD_CUDA_ADJUST_CUH
+
+#include "kernels/cuda/device/state.cuh"
+
+/* Until the last pass, a token's note is its count and this flag. */
+constexpr uint32_t NOTE_REPEATED = 1U << 31;
+
+static INLINE uint32_t history_begin(const struct row &row)
+{
+    return smaller(row.repetition_from, row.count_from);
+}
+
+static INLINE bool id_in_row(int64_t id)
+{
+    return id >= 0 && id < shared().pass.row.vocab;
+}
+
+/* Returns whether the bit was set before. */
+static INLINE bool bitmap_set(Bitmap which, uint32_t id)
+{
+    return atomicOr(scratch_bitmap(which) + id / 32, 1U << id % 32) >> id % 32 & 1;
+}
+
+static INLINE void token_mark(uint32_t id)
+{
+    bitmap_set(BITMAP_ADJUSTED, id);
+    atomicExch(scratch_notes() + id, 0);
+}
+
+NOINLINE void pass_clear_marks()
+{
+    uint32_t *words = scratch_bitmap(BITMAP_STOPS);
+    uint32_t count = BITMAP_COUNT * PLAN_BITMAP_WORDS(shared().pass.row.vocab);
+    for (uint32_t i = team_thread(); i < count; i += team_threads())
+        words[i] = 0;
+}
+
+NOINLINE void pass_mark()
+{
+    const struct row &row = shared().pass.row;
+    for (uint32_t i = team_thread(); i < row.stop_ids.len; i += team_threads()) {
+        int64_t id = list_id(&row.stop_ids, i);
+        if (id_in_row(id))
+            bitmap_set(BITMAP_STOPS, (uint32_t)id);
+    }
+    for (uint32_t i = team_thread(); i < row.bias_ids.len; i += team_threads()) {
+        int64_t id = list_id(&row.bias_ids, i);
+        if (row_bias_valid(&row, id, row_bias_value(&row, i)) &&
+            !bitmap_set(BITMAP_BIASED, (uint32_t)id))
+            token_mark((uint32_t)id);
+        else
+            atomicExch(&leader().status, LPSD_ROW_BAD_PARAM);
+    }
+    for (uint32_t i = history_begin(row) + team_thread(); i < row.history_len;
+         i += team_threads()) {
+        int64_t id = row_history_id(&row, i);
+        if (id_in_row(id))
+            token_mark((uint32_t)id);
+    }
+}
+
+NOINLINE void pass_count_history()
+{
+    const struct row &row = shared().pass.row;
+    for (uint32_t i = history_begin(row) + team_thread(); i < row.history_len;
+         i += team_threads()) {
+        int64_t id = row_history_id(&row, i);
+        if (!id_in_row(id))
+            continue;
+        if (i >= row.repetition_from)
+            atomicOr(scratch_notes() + id, NOTE_REPEATED);
+        if (i >= row.count_from)
+            atomicAdd(scratch_notes() + id, 1);
+    }
+}
+
+NOINLINE void token_adjust(uint32_t id, float bias)
+{
+    const struct row &row = shared().pass.row;
+    uint32_t *note = scratch_notes() + id;
+    float value = logit_at(row.logits, row.type, id);
+    if (value > -INFINITY)
+        value = row_adjust(&row, value, bias, *note & NOTE_REPEATED, *note & ~NOTE_REPEATED);
+    *note = float_bits(value);
+}
+
+NOINLINE void pass_adjust()
+{
+    const struct row &row = shared().pass.row;
+    const uint32_t *adjusted = scratch_bitmap(BITMAP_ADJUSTED);
+    const uint32_t *biased = scratch_bitmap(BITMAP_BIASED);
+    for (uint32_t i = team_thread(); i < row.bias_ids.len; i += team_threads()) {
+        int64_t id = list_id(&row.bias_ids, i);
+        if (id_in_row(id) && biased[id / 32] >> id % 32 & 1)
+            token_adjust((uint32_t)id, row_bias_value(&row, i));
+    }
+    for (uint32_t word = team_thread(); word < PLAN_BITMAP_WORDS(row.vocab); word += team_threads())
+        for (uint32_t rest = adjusted[word] & ~biased[word]; rest; rest &= rest - 1)
+            token_adjust(word * 32 + lowest_bit(rest), 0);
+}
+
+#endif

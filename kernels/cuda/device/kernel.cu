@@ -1,0 +1,134 @@
+/* The kernel: the five operations, one output at a time for each team (docs/gpu.md). */
+#include "kernels/cuda/device/hooks.cuh"
+#include "kernels/cuda/device/logprobs.cuh"
+#include "kernels/cuda/device/speculate.cuh"
+
+/* Writes one position's token. Shared::accepted says whether the next position counts. */
+static INLINE lpsd_status position_sample()
+{
+    Shared &s = shared();
+    if (position_speculates()) {
+        if (!s.proposal_valid)
+            return LPSD_ROW_BAD_VALUE;
+        speculate();
+    } else {
+        draw(RNG_DRAW);
+    }
+    once([&] {
+        array_store_integer(&s.task.args.tokens, s.output, s.position, s.token);
+        if (!position_speculates())
+            s.accepted = s.token == s.draft;
+    });
+    if (task_has_hooks())
+        hooks_write();
+    return LPSD_ROW_OK;
+}
+
+static INLINE lpsd_status position_run()
+{
+    const Shared &s = shared();
+    lpsd_status status = row_open();
+    if (status != LPSD_ROW_OK)
+        return status;
+    if (position_speculates())
+        proposal_open();
+    status = row_survey();
+    if (status != LPSD_ROW_OK)
+        return status;
+
+    if (s.task.op != LPSD_OP_SCORE || s.pass.row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
+        cut_find();
+    if (s.task.op == LPSD_OP_FILTER)
+        team_run_range(PASS_APPLY_CUT, s.cut);
+    else if (s.task.op != LPSD_OP_SCORE)
+        status = position_sample();
+    if (status == LPSD_ROW_OK && task_wants_logprobs(&s.task))
+        logprobs_write();
+    return status;
+}
+
+/* Pads the results from a position on. */
+NOINLINE void positions_clear(uint32_t position)
+{
+    const Shared &s = shared();
+    __syncthreads();
+    for (; position < s.task.positions; position++) {
+        if (threadIdx.x == 0)
+            array_store_integer(&s.task.args.tokens, s.output, position, -1);
+        logprobs_clear(position);
+    }
+}
+
+/* Sampling is verification with no drafts, and filtering and scoring stop short of the draw. */
+static INLINE lpsd_status positions_run()
+{
+    Shared &s = shared();
+    lpsd_status status;
+    while ((status = position_run()) == LPSD_ROW_OK && s.draft != -1 && s.accepted)
+        once([&] { s.position++; });
+
+    if (status != LPSD_ROW_OK) {
+        positions_clear(0);
+        hooks_clear();
+    } else if (s.position + 1 < s.task.positions) {
+        positions_clear(s.position + 1);
+    }
+    return status;
+}
+
+NOINLINE void mask_read()
+{
+    Shared &s = shared();
+    s.status = row_locate(&s.task, s.output, 0, &s.pass.row);
+    if (s.status == LPSD_ROW_OK && s.pass.row.grammar_failed)
+        s.status = LPSD_ROW_CONSTRAINT_FAILED;
+    if (s.status == LPSD_ROW_OK)
+        view_set_masked().probs = false;
+}
+
+static INLINE lpsd_status mask_apply()
+{
+    once([] { mask_read(); });
+    if (shared().status == LPSD_ROW_OK)
+        team_run(PASS_APPLY_MASK);
+    return (lpsd_status)shared().status;
+}
+
+static INLINE void output_run()
+{
+    const Shared &s = shared();
+    lpsd_status status = s.task.op == LPSD_OP_APPLY_TOKEN_BITMASK ? mask_apply() : positions_run();
+    if (threadIdx.x == 0) {
+        array_store_integer(&s.task.args.status, s.output, 0, status);
+        array_store_integer(&s.task.args.accepted, s.output, 0,
+                            status == LPSD_ROW_OK ? s.position : 0);
+    }
+}
+
+/* Opens the launch's `index`th output. */
+static INLINE void launch_open(const plan_params &params, uint32_t index)
+{
+    uint32_t which = 0;
+    while (params.ends[which] <= index)
+        which++;
+    const plan_job *job = params.job_count == 1
+                              ? &params.job
+                              : reinterpret_cast<const plan_job *>(params.jobs) + which;
+    uint64_t scratch = params.scratch + blockIdx.x / team_blocks() * params.slot_bytes;
+    output_open(&job->task, job->end - (params.ends[which] - index),
+                reinterpret_cast<uint32_t *>(scratch), index + gridDim.x / team_blocks());
+}
+
+extern "C" __global__ void __launch_bounds__(PLAN_MAX_THREADS, 1)
+    lpsd_run_tasks(const __grid_constant__ plan_params params)
+{
+    if (Cluster::block_rank() > 0)
+        return team_serve();
+    for (uint32_t index = blockIdx.x / team_blocks(); index < params.outputs;
+         index = shared().next_index) {
+        launch_open(params, index);
+        output_run();
+    }
+    if (team_blocks() > 1)
+        team_run(PASS_DISMISS);
+}

@@ -1,0 +1,163 @@
+/* Opens an output and its rows: reads their parameters, sets up a view, and surveys it. */
+#ifndef LPSD_CUDA_OPEN_CUH
+#define LPSD_CUDA_OPEN_CUH
+
+#include "kernels/cuda/device/team.cuh"
+
+static INLINE bool argument_is_column(uint32_t id)
+{
+    bool table = id == ARGUMENT_ID(history) || id == ARGUMENT_ID(bias_ids) ||
+                 id == ARGUMENT_ID(bias_values) || id == ARGUMENT_ID(stop_ids);
+    return id >= ARGUMENT_ID(rows) && id <= ARGUMENT_ID(logprobs_mode) && !table &&
+           id != ARGUMENT_ID(constraints);
+}
+
+/* One thread reads the row's parameters, and would wait for each column's memory in turn. So the
+ * elements are first fetched side by side, and the leader's copy of the task pointed at them. */
+static INLINE void column_fetch(uint32_t id, uint32_t output)
+{
+    Shared &s = shared();
+    char *arrays = reinterpret_cast<char *>(&s.task.args) + offsetof(lpsd_batch, logits);
+    lpsd_array &column = reinterpret_cast<lpsd_array *>(arrays)[id];
+    if (!argument_is_column(id) || column.place <= LPSD_VALUE || column.cols != 1)
+        return;
+    if (column.type <= LPSD_F64) {
+        s.cells[id].real = array_real(&column, output, 0);
+        column.type = LPSD_F64;
+    } else {
+        s.cells[id].bits = array_bits(&column, output, 0, 0);
+        column.type = column.type == LPSD_U64 ? LPSD_U64 : LPSD_I64;
+    }
+    column.data = &s.cells[id];
+    column.stride = 0;
+}
+
+static INLINE void output_open(const struct task *task, uint32_t output, uint32_t *scratch,
+                               uint32_t next_index)
+{
+    Shared &s = shared();
+    __syncthreads();
+    block_copy(&s.task, task);
+    if (threadIdx.x == 0) {
+        s.next_index = next_index;
+        s.output = output;
+        s.position = 0;
+        s.pass.scratch = scratch;
+    }
+    __syncthreads();
+    for (uint32_t id = threadIdx.x; id < ARGUMENT_COUNT; id += blockDim.x)
+        column_fetch(id, output);
+    __syncthreads();
+}
+
+/* For one thread: a view of plain values. */
+static INLINE View &view_set(const char *logits, uint32_t type, uint32_t limit, bool probs)
+{
+    Shared &s = shared();
+    View view = {};
+    view.logits = const_cast<char *>(logits);
+    view.type = type;
+    view.vocab = s.pass.row.vocab;
+    view.limit = limit;
+    view.probs = probs;
+    view.skew = (uint32_t)((uintptr_t)logits % VECTOR_BYTES) / (type == LPSD_F32 ? 4 : 2);
+    uint32_t steps = (view.vocab + view.skew + STEP - 1) / STEP;
+    view.tile_steps = (steps + MAX_TILES - 1) / MAX_TILES;
+    view.tiles = view.tile_steps == 1 ? steps : (steps + view.tile_steps - 1) / view.tile_steps;
+    return s.pass.view = view;
+}
+
+/* For one thread: the row behind its masks. */
+static INLINE View &view_set_masked()
+{
+    const struct row &row = shared().pass.row;
+    View &view = view_set(row.logits, row.type, row.limit, row.probs);
+    view.mask = row.mask ? row.mask : row.grammar_mask;
+    view.second_mask = row.mask ? row.grammar_mask : nullptr;
+    return view;
+}
+
+/* Changes the view through f, and finds its tiles' maxima. */
+template <class F> static INLINE lpsd_status view_survey(F f)
+{
+    Shared &s = shared();
+    team_run(PASS_SURVEY, [&] {
+        f();
+        s.best = LEVEL_BANNED;
+        s.cut = KEEP_ALL;
+        s.listed_from = KEY_NONE;
+    });
+    return s.best == LEVEL_BAD      ? LPSD_ROW_BAD_VALUE
+           : s.best == LEVEL_BANNED ? LPSD_ROW_EMPTY
+                                    : LPSD_ROW_OK;
+}
+
+static INLINE bool row_is_adjusted(const struct row &row)
+{
+    return row.bias_ids.len > 0 || history_begin(row) < row.history_len;
+}
+
+NOINLINE void row_read()
+{
+    Shared &s = shared();
+    struct row &row = s.pass.row;
+    s.status = row_load(&s.task, s.output, s.position, &row);
+    s.token = 0;
+    s.draft = task_draft(&s.task, s.output, s.position);
+    if (s.status == LPSD_ROW_OK && row_greedy(&row)) {
+        row.top_k = 1;
+        row.top_p = 1;
+        row.min_p = 0;
+    }
+}
+
+/* It may set Shared::status. */
+static INLINE void scratch_fill()
+{
+    const struct row &row = shared().pass.row;
+    team_run(PASS_CLEAR_MARKS);
+    team_run(PASS_MARK);
+    if (shared().status != LPSD_ROW_OK)
+        return;
+    if (history_begin(row) < row.history_len)
+        team_run(PASS_COUNT_HISTORY);
+    if (row_is_adjusted(row))
+        team_run(PASS_ADJUST);
+}
+
+/* Everything about the position's row that comes before its logits. */
+static INLINE lpsd_status row_open()
+{
+    const Shared &s = shared();
+    const struct row &row = s.pass.row;
+    once([] { row_read(); });
+    if (s.status == LPSD_ROW_OK && (row.stop_ids.len > 0 || row_is_adjusted(row)))
+        scratch_fill();
+    if (s.status == LPSD_ROW_OK && row.grammar_failed)
+        return LPSD_ROW_CONSTRAINT_FAILED;
+    return (lpsd_status)s.status;
+}
+
+static INLINE lpsd_status row_survey_as(bool stopped, bool adjusted)
+{
+    return view_survey([&] {
+        View &view = view_set_masked();
+        view.stopped = stopped;
+        view.adjusted = adjusted;
+    });
+}
+
+/* Surveys the row as the filters see it. */
+static INLINE lpsd_status row_survey()
+{
+    const struct row &row = shared().pass.row;
+    lpsd_status status = row_survey_as(row.stop_ids.len > 0, row_is_adjusted(row));
+    if (status != LPSD_ROW_EMPTY || row.stop_ids.len == 0)
+        return status;
+    /* The stop ids stay banned if anything else was allowed before its bias took it away. */
+    if (row_is_adjusted(row) && row_survey_as(true, false) != LPSD_ROW_EMPTY)
+        return LPSD_ROW_EMPTY;
+    return row_survey_as(false, row_is_adjusted(row));
+}
+
+#endif

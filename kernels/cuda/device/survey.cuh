@@ -1,0 +1,135 @@
+/* The survey finds each tile's best value. It is the one pass that every row needs, and the only
+ * read of most tiles, so the inside of a plain row has a loop of its own. */
+#ifndef LPSD_CUDA_SURVEY_CUH
+#define LPSD_CUDA_SURVEY_CUH
+
+#include "kernels/cuda/device/sweep.cuh"
+
+/* Loads of 16 bytes that a thread keeps in flight there. A warp's share of them is a "run". */
+constexpr uint32_t RUN_VECTORS = 4;
+template <bool WIDE> constexpr uint32_t RUN_TILES = WIDE ? RUN_VECTORS / 2 : RUN_VECTORS;
+
+/* Tiles [begin, end). */
+struct Span {
+    uint32_t begin, end;
+};
+
+/* The whole runs that need no checks of bounds, and nothing but a mask. */
+template <bool WIDE> static INLINE Span inside_find()
+{
+    const View &view = shared().pass.view;
+    uint32_t begin = view.skew > 0;
+    uint32_t end = (view.limit + view.skew) / STEP;
+    if (reader_make().special || view.tile_steps > 1 || end < begin)
+        return {0, 0};
+    return {begin, end - (end - begin) % RUN_TILES<WIDE>};
+}
+
+static INLINE uint32_t group_level(const float *values)
+{
+    float best = values[0];
+    UNROLL
+    for (uint32_t i = 1; i < GROUP; i++)
+        best = max_or_nan(best, values[i]);
+    return best < INFINITY ? float_key(best) : LEVEL_BAD;
+}
+
+template <bool WIDE>
+static INLINE void run_fetch(Fetched *fetched, const Reader &reader, int32_t first)
+{
+    const uint4 *vectors = group_address<WIDE>(reader, first);
+    UNROLL
+    for (uint32_t i = 0; i < RUN_TILES<WIDE>; i++) {
+        const uint4 *own = vectors + i * WARP * (WIDE ? 2 : 1);
+        fetched[i] = {{own[0], WIDE ? own[1] : uint4{}}, {UINT8_MAX, UINT8_MAX}};
+    }
+    if (!reader.mask)
+        return;
+    const uint8_t *bytes = bits_address(reader.mask, first);
+    UNROLL
+    for (uint32_t i = 0; i < RUN_TILES<WIDE>; i++)
+        fetched[i].mask = {bytes[i * WARP], first & 7 ? bytes[i * WARP + 1] : 0U};
+}
+
+template <bool WIDE> static INLINE void inside_survey(Span inside)
+{
+    constexpr uint32_t TILES = RUN_TILES<WIDE>;
+    const Reader reader = reader_make();
+    const Tiling tiling;
+    uint32_t best = LEVEL_BANNED;
+    for (uint32_t run = inside.begin + team_thread() / WARP * TILES; run < inside.end;
+         run += team_threads() / WARP * TILES) {
+        int32_t first = (int32_t)(run * STEP + tiling.lane_offset);
+        Fetched fetched[TILES];
+        run_fetch<WIDE>(fetched, reader, first);
+        uint32_t own = 0;
+        UNROLL
+        for (uint32_t i = 0; i < TILES; i++) {
+            float values[GROUP];
+            group_widen<WIDE>(values, reader, fetched[i]);
+            group_allow(values, bits_decode(fetched[i].mask, first));
+            uint32_t level = warp_max(group_level(values));
+            best = larger(best, level);
+            own = lane() == i ? level : own;
+        }
+        if (lane() < TILES)
+            leader().tile_best[run + lane()] = own;
+    }
+    if (lane() == 0 && best > LEVEL_BANNED)
+        atomicMax(&leader().best, best);
+}
+
+struct Surveyor {
+    using Total = uint32_t;
+    uint32_t best = LEVEL_BANNED;
+
+    INLINE void visit(const float *values, int32_t, Total &level)
+    {
+        level = larger(level, group_level(values));
+    }
+
+    INLINE void finish(uint32_t tile, Total level)
+    {
+        level = warp_max(level);
+        best = larger(best, level);
+        if (lane() == 0)
+            leader().tile_best[tile] = level;
+    }
+};
+
+/* The last warps take the first of these tiles, since they are the likeliest to have had no run. */
+template <bool WIDE> static INLINE void outside_survey(Span inside)
+{
+    constexpr uint32_t DEPTH = RUN_TILES<WIDE> / 2;
+    const Reader reader = reader_make();
+    const Tiling tiling;
+    const uint32_t skipped = inside.end - inside.begin;
+    Surveyor surveyor;
+    for (uint32_t at = (team_threads() - 1 - team_thread()) / WARP * DEPTH;
+         at < tiling.count - skipped; at += team_threads() / WARP * DEPTH) {
+        uint32_t tiles[DEPTH];
+        UNROLL
+        for (uint32_t i = 0; i < DEPTH; i++)
+            tiles[i] = at + i < inside.begin ? at + i : at + i + skipped;
+        tiles_visit<DEPTH, WIDE>(surveyor, reader, tiling, tiles);
+    }
+    if (lane() == 0 && surveyor.best > LEVEL_BANNED)
+        atomicMax(&leader().best, surveyor.best);
+}
+
+template <bool WIDE> static INLINE void survey()
+{
+    Span inside = inside_find<WIDE>();
+    inside_survey<WIDE>(inside);
+    outside_survey<WIDE>(inside);
+}
+
+NOINLINE void pass_survey()
+{
+    if (shared().pass.view.type == LPSD_F32)
+        survey<true>();
+    else
+        survey<false>();
+}
+
+#endif

@@ -1,0 +1,116 @@
+/* How a team shares the work. The leader makes every decision and posts one pass at a time. The
+ * other blocks only run passes, so they cannot disagree with it about a barrier. */
+#ifndef LPSD_CUDA_TEAM_CUH
+#define LPSD_CUDA_TEAM_CUH
+
+#include "kernels/cuda/device/adjust.cuh"
+#include "kernels/cuda/device/ban.cuh"
+#include "kernels/cuda/device/passes.cuh"
+#include "kernels/cuda/device/survey.cuh"
+
+/* Every thread of the block calls this, and one runs f. */
+template <class F> static INLINE void once(F f)
+{
+    __syncthreads();
+    if (threadIdx.x == 0)
+        f();
+    __syncthreads();
+}
+
+static INLINE void pass_run()
+{
+    const struct weigher &weigher = shared().pass.weigher;
+    switch (shared().pass.kind) {
+    case PASS_SURVEY:
+        return pass_survey();
+    case PASS_WEIGH:
+        return weigher.kind == WEIGH_LOGITS ? pass_weigh_logits() : pass_weigh_any();
+    case PASS_WEIGH_RESIDUAL:
+        return pass_weigh_any();
+    case PASS_GATHER:
+        return pass_gather();
+    case PASS_WEIGH_BY_WEIGHT:
+        return weigher.kind == WEIGH_LOGITS ? pass_bin_logits() : pass_bin_any();
+    case PASS_COUNT_BY_KEY:
+    case PASS_WEIGH_BY_KEY:
+        return pass_bin_any();
+    case PASS_RANK:
+        return pass_rank();
+    case PASS_APPLY_MASK:
+    case PASS_APPLY_CUT:
+        return pass_ban();
+    case PASS_STORE_WEIGHTS:
+        return pass_store_weights();
+    case PASS_CLEAR_MARKS:
+        return pass_clear_marks();
+    case PASS_MARK:
+        return pass_mark();
+    case PASS_COUNT_HISTORY:
+        return pass_count_history();
+    case PASS_ADJUST:
+        return pass_adjust();
+    case PASS_DISMISS:
+        return;
+    }
+}
+
+template <class T> static INLINE void block_copy(T *to, const T *from)
+{
+    static_assert(sizeof(T) % sizeof(uint64_t) == 0 && alignof(T) >= alignof(uint64_t), "");
+    for (uint32_t at = threadIdx.x * sizeof(uint64_t); at < sizeof(T);
+         at += blockDim.x * sizeof(uint64_t))
+        memcpy(
+            __builtin_assume_aligned(reinterpret_cast<char *>(to) + at, sizeof(uint64_t)),
+            __builtin_assume_aligned(reinterpret_cast<const char *>(from) + at, sizeof(uint64_t)),
+            sizeof(uint64_t));
+}
+
+/* The first barrier also shows that every block has started, so its shared memory exists. The
+ * second keeps the leader's alive while the others read it. */
+NOINLINE void team_join()
+{
+    team_sync();
+    if (Cluster::block_rank() > 0) {
+        block_copy(&shared().pass, &leader().pass);
+        __syncthreads();
+    }
+    pass_run();
+    team_sync();
+}
+
+/* For the leader. One thread runs `prepare`, and all return when the pass's results are in. */
+template <class F> static INLINE void team_run(PassKind kind, F prepare)
+{
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        shared().pass.kind = kind;
+        prepare();
+    }
+    team_join();
+}
+
+static INLINE void team_run(PassKind kind)
+{
+    team_run(kind, [] {});
+}
+
+static INLINE void team_run_range(PassKind kind, uint64_t low, uint64_t high = KEY_NONE)
+{
+    Shared &s = shared();
+    team_run(kind, [&] {
+        s.pass.low = low;
+        s.pass.high = high;
+        if (kind == PASS_GATHER)
+            s.list_length = 0;
+    });
+}
+
+/* For the other blocks. */
+static INLINE void team_serve()
+{
+    do
+        team_join();
+    while (shared().pass.kind != PASS_DISMISS);
+}
+
+#endif

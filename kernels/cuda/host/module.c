@@ -1,0 +1,176 @@
+#include "kernels/cuda/host/module.h"
+
+#include <stdlib.h>
+
+#define CLUSTER_PTX_VERSION 90
+
+struct module {
+    CUmodule code;
+    CUfunction kernel;
+    CUmemoryPool scratch; /* NULL on a GPU without pools */
+    struct plan_device limits;
+};
+
+static CUlaunchConfig configure(const struct plan *plan, CUstream stream,
+                                CUlaunchAttribute *cluster)
+{
+    *cluster = (CUlaunchAttribute){
+        .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        .value.clusterDim = {plan->cluster, 1, 1},
+    };
+    return (CUlaunchConfig){
+        .gridDimX = plan->blocks,
+        .gridDimY = 1,
+        .gridDimZ = 1,
+        .blockDimX = plan->threads,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .sharedMemBytes = plan->shared_bytes,
+        .hStream = stream,
+        .attrs = cluster,
+        .numAttrs = plan->cluster > 1,
+    };
+}
+
+/* A GPU with clusters may still run code compiled from older PTX, or be a slice too small for the
+ * largest cluster. */
+static uint32_t find_max_cluster(const struct gpu *gpu, CUfunction kernel)
+{
+    const struct plan widest = {
+        .blocks = PLAN_MAX_CLUSTER, .threads = PLAN_MAX_THREADS, .shared_bytes = PLAN_SHARED_BYTES};
+    CUlaunchAttribute unused;
+    CUlaunchConfig config = configure(&widest, gpu->stream, &unused);
+    int version = 0;
+    int possible = 0;
+    if (!device_attribute(gpu, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) ||
+        driver.cuFuncGetAttribute(&version, CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel) ||
+        version < CLUSTER_PTX_VERSION ||
+        driver.cuOccupancyMaxPotentialClusterSize(&possible, kernel, &config))
+        return 1;
+    uint32_t size = 1;
+    while (size < PLAN_MAX_CLUSTER && 2 * size <= (uint32_t)possible)
+        size *= 2;
+    return size;
+}
+
+/* The device's default pool would hand its memory back at every wait, and fetch it again at the
+ * next launch. This one keeps it, and never makes one stream wait for another's. */
+static lpsd_code create_pool(struct gpu *gpu, struct module *module, struct fault *fault)
+{
+    if (!device_attribute(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED))
+        return LPSD_OK;
+    CUmemPoolProps properties = {
+        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->info.index},
+    };
+    cuuint64_t kept = PLAN_MAX_SCRATCH;
+    int dependencies = 0;
+    if (DEVICE_CALL(gpu, fault, cuMemPoolCreate, &module->scratch, &properties) ||
+        DEVICE_CALL(gpu, fault, cuMemPoolSetAttribute, module->scratch,
+                    CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept))
+        return fault->code;
+    return DEVICE_CALL(gpu, fault, cuMemPoolSetAttribute, module->scratch,
+                       CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &dependencies);
+}
+
+static lpsd_code load_code(struct gpu *gpu, struct module *module, struct fault *fault)
+{
+    struct fault cause;
+    lpsd_code code = DEVICE_CALL(gpu, &cause, cuModuleLoadData, &module->code, image_bytes);
+    if (!code)
+        code = DEVICE_CALL(gpu, &cause, cuModuleGetFunction, &module->kernel, module->code,
+                           PLAN_KERNEL_NAME);
+    if (!code)
+        return LPSD_OK;
+    if (!image_is_present)
+        return fault_set(fault, LPSD_UNSUPPORTED,
+                         "this lpsd was built without nvcc, so it has no kernel for the GPU");
+    return fault_set(fault, code == LPSD_INTERNAL_ERROR ? LPSD_UNSUPPORTED : code,
+                     "cannot load the kernel on %s (sm_%d%d, with a driver for CUDA %d; built with "
+                     "CUDA %d): %s",
+                     gpu->info.name, gpu->info.major, gpu->info.minor,
+                     gpu->info.driver_version / 1000, CUDA_VERSION / 1000, cause.message);
+}
+
+static lpsd_code load(struct gpu *gpu, struct fault *fault)
+{
+    struct module *module = calloc(1, sizeof *module);
+    if (!module)
+        return fault_set(fault, LPSD_NO_MEMORY, "no memory to load the CUDA kernel");
+    if (load_code(gpu, module, fault) || create_pool(gpu, module, fault)) {
+        module_free(module);
+        return fault->code;
+    }
+    module->limits.multiprocessors =
+        (uint32_t)device_attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    module->limits.max_cluster = find_max_cluster(gpu, module->kernel);
+    gpu->info.max_cluster = (int)module->limits.max_cluster;
+    gpu->module = module;
+    return LPSD_OK;
+}
+
+lpsd_code module_enter(struct gpu *gpu, struct visit *visit, struct fault *fault)
+{
+    lpsd_code code = device_enter(gpu, visit, fault);
+    if (code || gpu->module)
+        return code;
+    pthread_mutex_lock(&gpu->lock);
+    code = gpu->module ? LPSD_OK : load(gpu, fault);
+    pthread_mutex_unlock(&gpu->lock);
+    if (code)
+        device_leave(visit);
+    return code;
+}
+
+void module_free(struct module *module)
+{
+    if (!module)
+        return;
+    if (module->scratch)
+        driver.cuMemPoolDestroy(module->scratch);
+    if (module->code)
+        driver.cuModuleUnload(module->code);
+    free(module);
+}
+
+static lpsd_code launch(struct gpu *gpu, struct plan *plan, CUstream stream, struct fault *fault)
+{
+    CUlaunchAttribute cluster;
+    CUlaunchConfig config = configure(plan, stream, &cluster);
+    void *params[] = {&plan->params};
+    return DEVICE_CALL(gpu, fault, cuLaunchKernelEx, &config, gpu->module->kernel, params, NULL);
+}
+
+static lpsd_code launch_with_scratch(struct gpu *gpu, struct plan *plan, CUstream stream,
+                                     struct fault *fault)
+{
+    CUmemoryPool pool = gpu->module->scratch;
+    if (!pool)
+        return fault_set(fault, LPSD_UNSUPPORTED,
+                         "biases, penalties and stop ids need memory pools, which %s lacks",
+                         gpu->info.name);
+    CUdeviceptr scratch = 0;
+    if (DEVICE_CALL(gpu, fault, cuMemAllocFromPoolAsync, &scratch, plan->scratch_bytes, pool,
+                    stream))
+        return fault->code;
+    plan->params.scratch = scratch;
+    lpsd_code code = launch(gpu, plan, stream, fault);
+    driver.cuMemFreeAsync(scratch, stream);
+    return code;
+}
+
+lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
+                        CUdeviceptr device_jobs, CUstream stream, struct fault *fault)
+{
+    struct plan_device limits = gpu->module->limits;
+    limits.force_threads = gpu->force_threads;
+    limits.force_cluster = gpu->force_cluster;
+    struct plan plan;
+    plan_make(&plan, &limits, jobs, count);
+    if (!plan.blocks)
+        return LPSD_OK;
+    plan.params.jobs = device_jobs;
+    if (plan.scratch_bytes)
+        return launch_with_scratch(gpu, &plan, stream, fault);
+    return launch(gpu, &plan, stream, fault);
+}

@@ -1,0 +1,19 @@
+/* The kernel, loaded on one GPU. */
+#ifndef LPSD_MODULE_H
+#define LPSD_MODULE_H
+
+#include "kernels/cuda/host/device.h"
+#include "kernels/cuda/plan.h"
+
+extern const bool image_is_present;
+extern __attribute__((visibility("hidden"))) const char image_bytes[];
+
+/* As device_enter, and loads gpu->module the first time. The others are called inside a visit. */
+lpsd_code module_enter(struct gpu *gpu, struct visit *visit, struct fault *fault);
+void module_free(struct module *module);
+
+/* Launches jobs whose arrays the GPU can reach. Several jobs also need a copy at `device_jobs`. */
+lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
+                        CUdeviceptr device_jobs, CUstream stream, struct fault *fault);
+
+#endif

@@ -1,0 +1,83 @@
+#include "kernels/cuda/plan.h"
+
+#include "core/batch/array.h"
+
+enum {
+    WARP = 32,
+    /* A thread of a small block gets about this many tokens, and a block of a cluster at least
+     * CLUSTER_BLOCK_TOKENS: below that, barriers cost more than the loads that they spread. */
+    THREAD_TOKENS = 32,
+    CLUSTER_BLOCK_TOKENS = 4096,
+    /* Two such blocks share a multiprocessor, so one can read while the other selects. */
+    PAIRED_THREADS = PLAN_MAX_THREADS / 2,
+    MAX_TEAMS_PER_MULTIPROCESSOR = 32,
+    SLOT_ALIGNMENT = 256
+};
+
+static size_t task_slot_bytes(const struct task *task)
+{
+    const lpsd_batch *args = &task->args;
+    /* Drafts count as history. */
+    bool penalized =
+        (array_present(&args->history) || task->op == LPSD_OP_VERIFY) &&
+        (array_present(&args->repetition_penalty) || array_present(&args->frequency_penalty) ||
+         array_present(&args->presence_penalty));
+    if (!penalized && !array_present(&args->bias_ids) && !array_present(&args->stop_ids))
+        return 0;
+
+    size_t vocab = args->logits.cols;
+    size_t bytes = (PLAN_BITMAPS * PLAN_BITMAP_WORDS(vocab) + vocab) * sizeof(uint32_t);
+    return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+}
+
+/* A cluster must fit into one group of multiprocessors, which wastes some of them, so clusters are
+ * given only three quarters of the places for paired blocks. */
+static uint32_t cluster_pick(const struct plan_device *device, uint32_t teams, uint32_t vocab)
+{
+    if (device->force_cluster)
+        return min_u32(device->force_cluster, device->max_cluster);
+    uint32_t cluster = device->max_cluster;
+    while (cluster > 1 && (cluster * CLUSTER_BLOCK_TOKENS > vocab ||
+                           cluster * teams > device->multiprocessors * 3 / 2))
+        cluster /= 2;
+    return cluster;
+}
+
+static uint32_t threads_pick(const struct plan_device *device, uint32_t teams, uint32_t cluster,
+                             uint32_t vocab)
+{
+    if (device->force_threads)
+        return min_u32(device->force_threads, PLAN_MAX_THREADS);
+    bool roomy = teams * cluster <= device->multiprocessors / (cluster > 1 ? 2 : 1);
+    uint32_t warps = (vocab - 1) / (cluster * WARP * THREAD_TOKENS) + 1;
+    return min_u32(warps * WARP, roomy ? PLAN_MAX_THREADS : PAIRED_THREADS);
+}
+
+void plan_make(struct plan *plan, const struct plan_device *device, const struct plan_job *jobs,
+               uint32_t job_count)
+{
+    *plan = (struct plan){.shared_bytes = PLAN_SHARED_BYTES};
+    struct plan_params *params = &plan->params;
+    params->job_count = job_count;
+    params->job = jobs[0];
+
+    uint32_t vocab = 0;
+    for (uint32_t i = 0; i < job_count; i++) {
+        params->outputs += jobs[i].end - jobs[i].begin;
+        params->ends[i] = params->outputs;
+        if (jobs[i].task.args.logits.cols > vocab)
+            vocab = jobs[i].task.args.logits.cols;
+        size_t slot_bytes = task_slot_bytes(&jobs[i].task);
+        if (slot_bytes > params->slot_bytes)
+            params->slot_bytes = slot_bytes;
+    }
+
+    uint32_t teams =
+        min_u32(params->outputs, device->multiprocessors * MAX_TEAMS_PER_MULTIPROCESSOR);
+    if (params->slot_bytes)
+        teams = min_u32(teams, (uint32_t)(PLAN_MAX_SCRATCH / params->slot_bytes));
+    plan->cluster = cluster_pick(device, teams, vocab);
+    plan->threads = threads_pick(device, teams, plan->cluster, vocab);
+    plan->blocks = teams * plan->cluster;
+    plan->scratch_bytes = teams * params->slot_bytes;
+}

@@ -1,0 +1,288 @@
+/* An array with a row for each output is cut down to the job's rows. A table that other arrays
+ * index gives up only the rows or the stretches that the job names, and the indexes are written
+ * anew. Each index is read once and checked, since a client may be changing it. A bad one stays
+ * bad, and the kernel fails its output. */
+#include "kernels/cuda/host/upload.h"
+
+#include <string.h>
+
+#include "core/batch/lists.h"
+
+#define BAD_INDEX INT32_MAX
+#define LIST_COLUMNS 3 /* rows, starts and lengths, which follow their table in a batch */
+
+struct gather {
+    struct stage *stage;
+    struct task *task; /* the stage's copy, whose arrays turn from LPSD_HOST to LPSD_CUDA */
+    uint32_t begin, end;
+};
+
+static bool on_host(const lpsd_array *array)
+{
+    return array->place == LPSD_HOST && array->rows && array->cols;
+}
+
+static size_t width_of(const lpsd_array *array)
+{
+    return array->cols * lpsd_type_size(array->type);
+}
+
+/* Points the array at dense staged rows, the first of which is its row `first`. */
+static void point(const struct gather *gather, lpsd_array *array, const void *staged,
+                  uint64_t first)
+{
+    array->stride = width_of(array);
+    array->data = driver_pointer(stage_address(gather->stage, staged) - first * array->stride);
+    array->place = LPSD_CUDA;
+}
+
+static bool deliver_later(struct stage *stage, struct delivery delivery)
+{
+    struct delivery *note = stage_take(stage, sizeof *note, STAGE_NOTE);
+    if (!note)
+        return false;
+    *note = delivery;
+    note->next = stage->fill.deliveries;
+    stage->fill.deliveries = note;
+    return true;
+}
+
+/* Stages rows [first, first + rows). Results are filled too: a cell that the kernel leaves alone
+ * must come back as it was, and not with what the stage held for another client. */
+static bool take_rows(const struct gather *gather, lpsd_array *array, uint64_t first, uint32_t rows,
+                      bool written)
+{
+    if (!on_host(array))
+        return true;
+    bool repeats = !array->stride || array->rows == 1;
+    if (repeats) {
+        first = 0;
+        rows = 1;
+    }
+    size_t width = width_of(array);
+    bool result = written && array != &gather->task->args.logits;
+    char *staged =
+        stage_take(gather->stage, (uint64_t)rows * width, result ? STAGE_RESULT : STAGE_INPUT);
+    struct delivery back = {NULL, array_row(array, first), array->stride, NULL, staged, width,
+                            rows};
+    if (!staged || (written && !deliver_later(gather->stage, back)))
+        return false;
+    for (uint32_t i = 0; i < rows; i++)
+        memcpy(staged + i * width, array_row(array, first + i), width);
+    point(gather, array, staged, first);
+    if (repeats)
+        array->stride = 0;
+    return true;
+}
+
+static bool take_whole(const struct gather *gather, lpsd_array *array)
+{
+    return take_rows(gather, array, 0, array->rows, false);
+}
+
+/* For an array with `each` rows for every output. */
+static bool take_own(const struct gather *gather, lpsd_array *array, uint32_t each, bool written)
+{
+    return take_rows(gather, array, (uint64_t)gather->begin * each,
+                     (gather->end - gather->begin) * each, written);
+}
+
+/* Room for `cols` new indexes for each of the job's outputs. */
+static int32_t *take_indexes(const struct gather *gather, uint32_t cols)
+{
+    uint64_t count = (uint64_t)(gather->end - gather->begin) * cols;
+    return stage_take(gather->stage, count * sizeof(int32_t), STAGE_INPUT);
+}
+
+static void point_indexes(const struct gather *gather, lpsd_array *array, const int32_t *staged,
+                          uint32_t cols)
+{
+    *array = lpsd_table(NULL, LPSD_I32, gather->task->count, cols);
+    point(gather, array, staged, gather->begin);
+}
+
+/* For a table whose rows `index` names, one for each position. */
+static bool take_indexed(const struct gather *gather, lpsd_array *table, lpsd_array *index,
+                         bool written)
+{
+    uint32_t positions = gather->task->positions;
+    uint32_t count = (gather->end - gather->begin) * positions;
+    if (!on_host(table) || index->place == LPSD_ABSENT)
+        return take_own(gather, table, positions, written);
+    if (!written && (index->place == LPSD_CUDA || !table->stride || table->rows <= count))
+        return take_whole(gather, table);
+
+    size_t width = width_of(table);
+    char *staged = stage_take(gather->stage, (uint64_t)count * width, STAGE_INPUT);
+    int32_t *origins =
+        staged ? stage_take(gather->stage, count * sizeof *origins, STAGE_NOTE) : NULL;
+    int32_t *indexes = origins ? take_indexes(gather, positions) : NULL;
+    struct delivery back = {NULL, table->data, table->stride, origins, staged, width, count};
+    if (!indexes || (written && !deliver_later(gather->stage, back)))
+        return false;
+    for (uint32_t i = 0; i < count; i++) {
+        int64_t row = array_integer(index, gather->begin + i / positions, i % positions, 0);
+        if (row >= 0 && row < table->rows && row < BAD_INDEX) {
+            memcpy(staged + i * width, array_row(table, (uint64_t)row), width);
+            origins[i] = (int32_t)row;
+            indexes[i] = (int32_t)i;
+        } else {
+            origins[i] = -1;
+            indexes[i] = row == -1 ? -1 : BAD_INDEX;
+        }
+    }
+    table->rows = count;
+    point(gather, table, staged, 0);
+    point_indexes(gather, index, indexes, positions);
+    return true;
+}
+
+/* ---- Lists ---- */
+
+static void copy_stretch(char *staged, uint64_t at, const lpsd_array *table, int64_t row,
+                         const struct id_list *list)
+{
+    size_t size = lpsd_type_size(table->type);
+    memcpy(staged + at * size, array_row(table, (uint64_t)row) + list->start * size,
+           list->len * size);
+}
+
+static void point_packed(const struct gather *gather, lpsd_array *table, const char *staged,
+                         uint64_t total)
+{
+    *table = lpsd_table(NULL, table->type, 1, (uint32_t)total);
+    point(gather, table, staged, 0);
+}
+
+/* Lays the outputs' lists end to end in a table of one row of `total` entries. */
+static bool pack_lists(const struct gather *gather, lpsd_array *table, lpsd_array *values,
+                       uint64_t total)
+{
+    size_t value_size = values ? lpsd_type_size(values->type) : 0;
+    char *packed_ids = stage_take(gather->stage, total * lpsd_type_size(table->type), STAGE_INPUT);
+    char *packed_values = stage_take(gather->stage, total * value_size, STAGE_INPUT);
+    int32_t *rows = take_indexes(gather, LIST_COLUMNS);
+    if (!packed_ids || !packed_values || !rows)
+        return false;
+    uint32_t count = gather->end - gather->begin;
+    int32_t *starts = rows + count;
+    int32_t *lens = starts + count;
+    uint64_t used = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct id_list list;
+        int64_t row;
+        bool valid = list_load(table, gather->begin + i, &list, &row) && list.len <= total - used;
+        rows[i] = valid ? 0 : BAD_INDEX;
+        starts[i] = (int32_t)used;
+        lens[i] = valid ? (int32_t)list.len : 0;
+        if (lens[i])
+            copy_stretch(packed_ids, used, table, row, &list);
+        if (lens[i] && values)
+            copy_stretch(packed_values, used, values, row, &list);
+        used += (uint64_t)lens[i];
+    }
+    point_packed(gather, table, packed_ids, total);
+    if (values)
+        point_packed(gather, values, packed_values, total);
+    for (size_t column = 0; column < LIST_COLUMNS; column++)
+        point_indexes(gather, table + 1 + column, rows + column * count, 1);
+    return true;
+}
+
+static bool host_can_pack(const lpsd_array *table, const lpsd_array *values)
+{
+    for (size_t column = 1; column <= LIST_COLUMNS; column++)
+        if (table[column].place == LPSD_CUDA)
+            return false;
+    return on_host(table) && (!values || on_host(values));
+}
+
+/* `values` may be NULL. */
+static bool take_lists(const struct gather *gather, lpsd_array *table, lpsd_array *values)
+{
+    if (host_can_pack(table, values)) {
+        uint64_t total = 1; /* a table is never empty */
+        for (uint32_t output = gather->begin; output < gather->end; output++) {
+            struct id_list list;
+            int64_t row;
+            list_load(table, output, &list, &row);
+            total += list.len;
+        }
+        if (total < (uint64_t)(table->stride ? table->rows : 1) * table->cols)
+            return pack_lists(gather, table, values, total);
+    }
+    return take_whole(gather, table) && (!values || take_whole(gather, values));
+}
+
+/* ---- Jobs ---- */
+
+/* The kernel asks only whether `constraints` is present. */
+static bool is_staged(const struct task *task, size_t id)
+{
+    return id != ARGUMENT_ID(constraints) && on_host(batch_argument(&task->args, id));
+}
+
+static bool take_tables(const struct gather *gather)
+{
+    struct task *task = gather->task;
+    lpsd_batch *args = &task->args;
+    /* The default would otherwise follow the logits to their new rows. */
+    if (args->bitmask.place != LPSD_ABSENT && args->mask_rows.place == LPSD_ABSENT)
+        args->mask_rows = args->rows;
+    return take_indexed(gather, &args->logits, &args->rows,
+                        argument_is_written(task->op, ARGUMENT_ID(logits))) &&
+           take_own(gather, &args->draft_probs, task->positions - 1, false) &&
+           take_indexed(gather, &args->bitmask, &args->mask_rows, false) &&
+           (!array_present(&task->grammar_rows) ||
+            take_indexed(gather, &task->grammar_masks, &task->grammar_rows, false)) &&
+           take_lists(gather, &args->history, NULL) &&
+           take_lists(gather, &args->bias_ids, &args->bias_values) &&
+           take_lists(gather, &args->stop_ids, NULL);
+}
+
+static bool take_all(const struct gather *gather)
+{
+    struct task *task = gather->task;
+    if (!take_tables(gather))
+        return false;
+    /* Whatever still lies on the host has one row for each output. */
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (is_staged(task, id) && !take_own(gather, batch_argument(&task->args, id), 1,
+                                             argument_is_written(task->op, id)))
+            return false;
+    return take_own(gather, &task->grammar_rows, 1, false) &&
+           take_own(gather, &task->trace, 1, true) && take_own(gather, &task->weights, 1, true);
+}
+
+bool gather_job(struct stage *stage, const struct task *task, uint32_t begin, uint32_t end)
+{
+    if (stage->job_count == PLAN_MAX_JOBS)
+        return false;
+    struct plan_job *job = &stage->jobs[stage->job_count];
+    *job = (struct plan_job){*task, begin, end};
+    struct stage_fill before = stage->fill;
+    if (!take_all(&(struct gather){stage, &job->task, begin, end})) {
+        stage->fill = before;
+        return false;
+    }
+    stage->job_count++;
+    return true;
+}
+
+const char *gather_find_host_array(const struct task *task)
+{
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (is_staged(task, id))
+            return argument_name(id);
+    if (on_host(&task->grammar_masks) || on_host(&task->grammar_rows))
+        return "constraints";
+    return on_host(&task->trace) || on_host(&task->weights) ? "trace" : NULL;
+}
+
+bool gather_has_host_results(const struct task *task)
+{
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (is_staged(task, id) && argument_is_written(task->op, id))
+            return true;
+    return on_host(&task->trace) || on_host(&task->weights);
+}

@@ -1,0 +1,41 @@
+/* The steps of gpu-check. Each has a process of its own, so its fatal error spares the rest. */
+#ifndef LPSD_CHECKS_H
+#define LPSD_CHECKS_H
+
+#include "tests/gpu/model.h"
+#include "tests/gpu/twin.h"
+
+/* A batch that is quick even on the stand-in. */
+#define SMALL_ROWS 5
+#define SMALL_VOCAB 1003
+
+/* check_kernel.c */
+void check_self(void);
+void check_random(void);
+void check_rounds(void);
+void check_sizes(void);
+void check_staging(void);
+
+/* check_embedded.c */
+void check_stream_order(void);
+void check_timeouts(void);
+void check_graph(void);
+void check_free_during_capture(void);
+void check_threads(void);
+void check_misplaced(void);
+
+/* check_daemon.c */
+void check_ipc(void);
+void check_daemon_apart(void);
+void check_stalled_client(void);
+void check_killed_client(void);
+void check_restart(void);
+
+/* check_regions.c */
+void check_bad_regions(void);
+
+/* timing.c */
+void time_kernels(void);
+void time_round_trips(void);
+
+#endif

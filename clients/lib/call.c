@@ -139,8 +139,7 @@ static lpsd_code call_prepare(struct call *call, lpsd_op op, const lpsd_batch *b
     if (code != LPSD_OK)
         return code;
     call->deadline = sampler_deadline(call->sampler, args->timeout_ns);
-    call->unseeded =
-        args->seed.place == LPSD_ABSENT && (op == LPSD_OP_SAMPLE || op == LPSD_OP_VERIFY);
+    call->unseeded = args->seed.place == LPSD_ABSENT && op_draws(op);
     if (call->unseeded)
         args->seed = lpsd_integer((int64_t)lpsd_random_seed());
     call_find_arguments(call);

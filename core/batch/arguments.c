@@ -1,6 +1,9 @@
 #include "core/batch/arguments.h"
 
-#define LOGITS (BIT(LPSD_F32) | BIT(LPSD_F16) | BIT(LPSD_BF16))
+#include "core/batch/names.h"
+
+#define F32 BIT(LPSD_F32)
+#define LOGITS (F32 | BIT(LPSD_F16) | BIT(LPSD_BF16))
 #define FLOATS (LOGITS | BIT(LPSD_F64))
 #define WORDS (BIT(LPSD_I32) | BIT(LPSD_U32))
 #define SIGNED (BIT(LPSD_I32) | BIT(LPSD_I64))
@@ -8,81 +11,49 @@
 #define INTEGERS (IDS | BIT(LPSD_U8))
 #define NUMBERS (FLOATS | INTEGERS)
 
-#define DRAWING (BIT(LPSD_OP_SAMPLE) | BIT(LPSD_OP_VERIFY))
-#define SCORING (DRAWING | BIT(LPSD_OP_SCORE))
-#define FILTERING (SCORING | BIT(LPSD_OP_FILTER))
-#define EVERY_OP (FILTERING | BIT(LPSD_OP_APPLY_TOKEN_BITMASK))
+#define ONLY(op) BIT(LPSD_OP_##op)
+#define DRAWING (ONLY(SAMPLE) | ONLY(VERIFY))
+#define SCORING (DRAWING | ONLY(SCORE))
+#define FILTERING (SCORING | ONLY(FILTER))
+#define EVERY_OP (~0U)
 
-#define INPUT(field, shape, types, ops) [ARGUMENT_ID(field)] = {#field, shape, types, ops, false}
-#define COLUMN(field, types) INPUT(field, SHAPE_COLUMN, types, FILTERING)
-#define RESULT(field, shape, types, ops) [ARGUMENT_ID(field)] = {#field, shape, types, ops, true}
+#define RESULT ARGUMENT_RESULT
+#define REAL ARGUMENT_REAL
+#define WRAPS ARGUMENT_WRAPS
 
-const struct argument arguments[ARGUMENT_COUNT] = {
-    INPUT(logits, SHAPE_TABLE, LOGITS, EVERY_OP),
-    INPUT(bitmask, SHAPE_TABLE, WORDS, EVERY_OP),
-    INPUT(rows, SHAPE_POSITIONS, INTEGERS, EVERY_OP),
-    INPUT(mask_rows, SHAPE_POSITIONS, INTEGERS, EVERY_OP),
-    INPUT(valid_vocab, SHAPE_COLUMN, INTEGERS, EVERY_OP),
-    COLUMN(probs, INTEGERS),
-    COLUMN(temperature, NUMBERS),
-    COLUMN(top_k, INTEGERS),
-    COLUMN(top_p, NUMBERS),
-    COLUMN(min_p, NUMBERS),
-    COLUMN(order, INTEGERS),
-    COLUMN(top_p_rule, INTEGERS),
-    COLUMN(seed, INTEGERS),
-    COLUMN(offset, INTEGERS),
-    COLUMN(stream, INTEGERS),
-    COLUMN(repetition_penalty, NUMBERS),
-    COLUMN(frequency_penalty, NUMBERS),
-    COLUMN(presence_penalty, NUMBERS),
-    COLUMN(repetition_from, INTEGERS),
-    COLUMN(count_from, INTEGERS),
-    COLUMN(min_tokens, INTEGERS),
-    INPUT(history, SHAPE_TABLE, IDS, FILTERING),
-    COLUMN(history_rows, INTEGERS),
-    COLUMN(history_start, INTEGERS),
-    COLUMN(history_len, INTEGERS),
-    INPUT(bias_ids, SHAPE_TABLE, IDS, FILTERING),
-    COLUMN(bias_rows, INTEGERS),
-    COLUMN(bias_start, INTEGERS),
-    COLUMN(bias_len, INTEGERS),
-    INPUT(bias_values, SHAPE_TABLE, FLOATS, FILTERING),
-    INPUT(stop_ids, SHAPE_TABLE, IDS, FILTERING),
-    COLUMN(stop_rows, INTEGERS),
-    COLUMN(stop_start, INTEGERS),
-    COLUMN(stop_len, INTEGERS),
-    INPUT(constraints, SHAPE_COLUMN, IDS, EVERY_OP),
-    INPUT(logprobs, SHAPE_COLUMN, INTEGERS, SCORING),
-    INPUT(logprobs_mode, SHAPE_COLUMN, INTEGERS, SCORING),
-    INPUT(token_ids, SHAPE_ROWS, IDS, BIT(LPSD_OP_SCORE)),
-    INPUT(draft_tokens, SHAPE_ROWS, IDS, BIT(LPSD_OP_VERIFY)),
-    INPUT(draft_probs, SHAPE_TABLE, LOGITS, BIT(LPSD_OP_VERIFY)),
-    RESULT(tokens, SHAPE_POSITIONS, SIGNED, DRAWING),
-    RESULT(status, SHAPE_OUTPUTS, SIGNED, EVERY_OP),
-    RESULT(accepted, SHAPE_OUTPUTS, SIGNED, BIT(LPSD_OP_VERIFY)),
-    RESULT(logprob, SHAPE_PER_TOKEN, BIT(LPSD_F32), SCORING),
-    RESULT(rank, SHAPE_PER_TOKEN, SIGNED, SCORING),
-    RESULT(top_ids, SHAPE_ROWS, SIGNED, SCORING),
-    RESULT(top_logprobs, SHAPE_ROWS, BIT(LPSD_F32), SCORING),
+/* A list is a table and the three columns that follow it, where list_load looks for them. */
+#define LIST(table, prefix, ops)                       \
+    ARGUMENT(table, TABLE, IDS, ops, ARGUMENT_LIST)    \
+    ARGUMENT(prefix##_rows, COLUMN, INTEGERS, ops, 0)  \
+    ARGUMENT(prefix##_start, COLUMN, INTEGERS, ops, 0) \
+    ARGUMENT(prefix##_len, COLUMN, INTEGERS, ops, 0)
+
+const struct argument argument_table[] = {
+#define ARGUMENT(field, form, type_set, op_set, ...) \
+    {#field, SHAPE_##form, type_set, op_set, .flags = __VA_ARGS__},
+#include "core/batch/arguments.def"
+#undef ARGUMENT
 };
 
-const char *argument_name(size_t id)
-{
-    return id < ARGUMENT_COUNT ? arguments[id].name : NULL;
-}
+/* The table's lines are numbered, and each is checked against the struct. */
+enum {
+#define ARGUMENT(field, ...) LINE_##field,
+#include "core/batch/arguments.def"
+#undef ARGUMENT
+    LINES
+};
+_Static_assert(LINES == ARGUMENT_COUNT, "arguments.def has a line for each array of lpsd_batch");
 
-bool argument_is_read(lpsd_op op, size_t id)
-{
-    (void)op;
-    return !arguments[id].result;
-}
+#define ARGUMENT(field, ...) \
+    _Static_assert(LINE_##field == ARGUMENT_ID(field), #field " is out of order");
+#include "core/batch/arguments.def"
+#undef ARGUMENT
 
-bool argument_is_written(lpsd_op op, size_t id)
-{
-    bool in_place = op == LPSD_OP_FILTER || op == LPSD_OP_APPLY_TOKEN_BITMASK;
-    return arguments[id].result || (in_place && id == ARGUMENT_ID(logits));
-}
+const struct operation op_table[OP_END] = {
+#define OP(NAME, name, flags, ...) [LPSD_OP_##NAME] = {flags, {__VA_ARGS__}},
+#include "core/batch/ops.def"
+#undef OP
+};
 
 uint64_t array_span(const lpsd_array *array)
 {

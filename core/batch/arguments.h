@@ -1,10 +1,23 @@
-/* What each array of a batch is for: one table, which the checks and the transports walk. */
+/* The tables of arguments.def and ops.def: what each array of a batch is for. */
 #ifndef LPSD_ARGUMENTS_H
 #define LPSD_ARGUMENTS_H
 
-#include "core/batch/task.h"
+#include <stdbool.h>
+
+#include "lpsd_batch.h"
 
 #define BIT(n) (1U << (n))
+
+/* The arrays of an lpsd_batch, numbered in the order of its fields. The protocol uses the same
+ * numbers. */
+#define ARGUMENT_COUNT ((sizeof(lpsd_batch) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
+#define ARGUMENT_ID(field) \
+    ((offsetof(lpsd_batch, field) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
+
+static inline lpsd_array *batch_argument(const lpsd_batch *batch, size_t id)
+{
+    return (lpsd_array *)((char *)batch + offsetof(lpsd_batch, logits)) + id;
+}
 
 enum argument_shape {
     SHAPE_TABLE,     /* any size; it has a rule of its own */
@@ -15,14 +28,70 @@ enum argument_shape {
     SHAPE_ROWS       /* [N, any] */
 };
 
+enum argument_flag {
+    ARGUMENT_RESULT = 1, /* lpsd writes it */
+    ARGUMENT_REAL = 2,   /* it takes fractions */
+    ARGUMENT_WRAPS = 4,  /* a whole number too large for it wraps, where others saturate */
+    ARGUMENT_LIST = 8    /* a table of ids, followed by its columns of rows, starts and lengths */
+};
+
 struct argument {
     const char *name;
     enum argument_shape shape;
     unsigned types; /* BIT(lpsd_type) */
     unsigned ops;   /* BIT(lpsd_op) */
-    bool result;
+    unsigned flags;
+    const char *(*value_name)(int value); /* set if it takes only the named values, from 0 up */
 };
 
-extern const struct argument arguments[ARGUMENT_COUNT];
+enum op_flag {
+    OP_DRAWS = 1,   /* it uses a seed, and returns tokens */
+    OP_IN_PLACE = 2 /* it rewrites the logits */
+};
+
+struct operation {
+    unsigned flags;
+    uint16_t required[2]; /* ids of arguments */
+};
+
+/* The operations are numbered from 1. */
+enum {
+    OP_NONE,
+#define OP(NAME, ...) OP_NUMBER_##NAME,
+#include "core/batch/ops.def"
+#undef OP
+    OP_END
+};
+
+extern const struct argument argument_table[ARGUMENT_COUNT];
+extern const struct operation op_table[OP_END];
+
+static inline bool op_draws(lpsd_op op)
+{
+    return (unsigned)op < OP_END && op_table[op].flags & OP_DRAWS;
+}
+
+static inline bool op_in_place(lpsd_op op)
+{
+    return (unsigned)op < OP_END && op_table[op].flags & OP_IN_PLACE;
+}
+
+static inline const char *argument_name(size_t id)
+{
+    return id < ARGUMENT_COUNT ? argument_table[id].name : NULL;
+}
+
+static inline bool argument_is_read(size_t id)
+{
+    return !(argument_table[id].flags & ARGUMENT_RESULT);
+}
+
+static inline bool argument_is_written(lpsd_op op, size_t id)
+{
+    return !argument_is_read(id) || (id == ARGUMENT_ID(logits) && op_in_place(op));
+}
+
+/* Bytes from an array's first element to the end of its last, or UINT64_MAX on overflow. */
+uint64_t array_span(const lpsd_array *array);
 
 #endif

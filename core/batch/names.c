@@ -1,4 +1,6 @@
-#include "core/batch/task.h"
+#include "core/batch/names.h"
+
+#include "lpsd_batch.h"
 
 #define LOOK_UP(names, number) \
     ((number) >= 0 && (size_t)(number) < sizeof(names) / sizeof(names)[0] ? (names)[number] : NULL)
@@ -6,8 +8,11 @@
 
 const char *op_name(int op)
 {
-    static const char *const names[] = {NULL,    "sample", "filter", "apply_token_bitmask",
-                                        "score", "verify"};
+    static const char *const names[] = {
+#define OP(NAME, name, ...) [LPSD_OP_##NAME] = #name,
+#include "core/batch/ops.def"
+#undef OP
+    };
     return LOOK_UP(names, op);
 }
 

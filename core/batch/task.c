@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/batch/arguments.h"
 #include "core/batch/lists.h"
 
 #define refuse(fault, ...) fault_set(fault, LPSD_INVALID_ARGUMENT, __VA_ARGS__)
@@ -16,7 +15,7 @@
 
 static const char *name_of(const struct task *task, const lpsd_array *array)
 {
-    return arguments[array - batch_argument(&task->args, 0)].name;
+    return argument_table[array - batch_argument(&task->args, 0)].name;
 }
 
 static lpsd_code refuse_type(const struct argument *argument, int type, struct fault *fault)
@@ -58,7 +57,7 @@ static lpsd_code check_memory(const lpsd_array *array, const char *name, bool wr
 /* What can be said of one argument without looking at another. */
 static lpsd_code check_form(const struct task *task, size_t id, struct fault *fault)
 {
-    const struct argument *argument = &arguments[id];
+    const struct argument *argument = &argument_table[id];
     const lpsd_array *array = batch_argument(&task->args, id);
     if (array->place > LPSD_CUDA)
         return refuse(fault, "%s has the unknown place %u", argument->name, array->place);
@@ -82,15 +81,14 @@ static lpsd_code check_form(const struct task *task, size_t id, struct fault *fa
 static lpsd_code check_required(const struct task *task, struct fault *fault)
 {
     const lpsd_batch *args = &task->args;
-    bool verify = task->op == LPSD_OP_VERIFY;
+    const uint16_t *required = op_table[task->op].required;
     const struct {
         bool needed;
         const lpsd_array *array;
     } rules[] = {
         {true, &args->logits},
-        {verify || task->op == LPSD_OP_SAMPLE, &args->tokens},
-        {verify, &args->draft_tokens},
-        {task->op == LPSD_OP_SCORE, &args->token_ids},
+        {true, batch_argument(args, required[0])},
+        {true, batch_argument(args, required[1])},
         {array_present(&args->bias_ids), &args->bias_values},
         {array_present(&args->bias_values), &args->bias_ids},
         {array_present(&args->top_ids), &args->top_logprobs},
@@ -154,13 +152,13 @@ static lpsd_code expect_shape(const struct task *task, const lpsd_array *array, 
 static lpsd_code check_shape(const struct task *task, size_t id, struct fault *fault)
 {
     const lpsd_array *array = batch_argument(&task->args, id);
-    switch (arguments[id].shape) {
+    switch (argument_table[id].shape) {
     case SHAPE_COLUMN:
         if (array->cols == 1 && (array->rows == 1 || array->rows == task->count))
             return LPSD_OK;
         if (array->cols == 1)
             return refuse(fault, "%s has %u values; give one, or one for each of the %u outputs",
-                          arguments[id].name, array->rows, task->count);
+                          argument_table[id].name, array->rows, task->count);
         return expect_shape(task, array, task->count, 1, fault);
     case SHAPE_OUTPUTS:
         return expect_shape(task, array, task->count, 1, fault);
@@ -309,7 +307,7 @@ static lpsd_code check_rows_distinct(const struct task *task, struct fault *faul
     enum {
         ON_STACK = 128
     };
-    if (!argument_is_written(task->op, ARGUMENT_ID(logits)) || !on_host(&task->args.rows))
+    if (!op_in_place(task->op) || !on_host(&task->args.rows))
         return LPSD_OK;
     int64_t few[ON_STACK];
     int64_t *sorted = task->count <= ON_STACK ? few : malloc(task->count * sizeof *sorted);
@@ -328,19 +326,30 @@ static lpsd_code check_rows_distinct(const struct task *task, struct fault *faul
     return code;
 }
 
+static int last_named_value(const struct argument *argument)
+{
+    int last = 0;
+    while (argument->value_name(last + 1))
+        last++;
+    return last;
+}
+
 static lpsd_code check_values(const struct task *task, struct fault *fault)
 {
     const lpsd_batch *args = &task->args;
     if (check_range(task, &args->rows, -1, (int64_t)args->logits.rows - 1, fault) ||
         check_mask_rows(task, fault) ||
         check_range(task, &args->valid_vocab, 1, args->logits.cols, fault) ||
-        check_range(task, &args->order, 0, LPSD_ORDER_LLAMACPP, fault) ||
-        check_range(task, &args->top_p_rule, 0, LPSD_TOP_P_WITHIN, fault) ||
-        check_range(task, &args->logprobs_mode, 0, LPSD_LOGPROBS_PROCESSED, fault) ||
         check_range(task, &args->logprobs, INT64_MIN, task->top_n, fault) ||
-        check_list(task, &args->history, fault) || check_list(task, &args->bias_ids, fault) ||
-        check_list(task, &args->stop_ids, fault) || check_rows_distinct(task, fault))
+        check_rows_distinct(task, fault))
         return fault->code;
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
+        const lpsd_array *array = batch_argument(args, id);
+        if ((argument_table[id].flags & ARGUMENT_LIST && check_list(task, array, fault)) ||
+            (argument_table[id].value_name && array_present(array) &&
+             check_range(task, array, 0, last_named_value(&argument_table[id]), fault)))
+            return fault->code;
+    }
     return LPSD_OK;
 }
 
@@ -351,7 +360,7 @@ lpsd_code task_check(struct task *task, struct fault *fault)
     if (task->args.flags & ~LPSD_BATCH_NO_COMMIT)
         return refuse(fault, "flags is %#x, which has an unknown bit", task->args.flags);
 
-    uint8_t arrays[ARGUMENT_COUNT];
+    uint16_t arrays[ARGUMENT_COUNT];
     size_t array_count = 0;
     task->on_device = false;
     for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
@@ -361,7 +370,7 @@ lpsd_code task_check(struct task *task, struct fault *fault)
         if (check_form(task, id, fault))
             return fault->code;
         if (place != LPSD_VALUE)
-            arrays[array_count++] = (uint8_t)id;
+            arrays[array_count++] = (uint16_t)id;
         task->on_device |= place == LPSD_CUDA;
     }
     if (check_required(task, fault) || measure(task, fault))

@@ -5,7 +5,8 @@
 #include <stdbool.h>
 
 #include "core/base/fault.h"
-#include "lpsd_batch.h"
+#include "core/batch/arguments.h"
+#include "core/batch/names.h"
 
 /* Entries of grammar_rows that name no mask. */
 #define GRAMMAR_ROW_NONE (-1)
@@ -39,24 +40,6 @@ struct task {
     lpsd_array weights; /* [count, V] of U64: each kept token's weight, and 0 for the others */
 };
 
-/* The arrays of an lpsd_batch, numbered in the order of its fields. The protocol uses the same
- * numbers. */
-#define ARGUMENT_COUNT ((sizeof(lpsd_batch) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
-#define ARGUMENT_ID(field) \
-    ((offsetof(lpsd_batch, field) - offsetof(lpsd_batch, logits)) / sizeof(lpsd_array))
-
-static inline lpsd_array *batch_argument(const lpsd_batch *batch, size_t id)
-{
-    return (lpsd_array *)((char *)batch + offsetof(lpsd_batch, logits)) + id;
-}
-
-const char *argument_name(size_t id);
-bool argument_is_read(lpsd_op op, size_t id);
-bool argument_is_written(lpsd_op op, size_t id);
-
-/* Bytes from an array's first element to the end of its last, or UINT64_MAX on overflow. */
-uint64_t array_span(const lpsd_array *array);
-
 /* Copies a caller's batch, of this release's size or another's, and checks it. */
 lpsd_code task_init(struct task *task, lpsd_op op, const lpsd_batch *batch, struct fault *fault);
 
@@ -65,13 +48,10 @@ lpsd_code task_init(struct task *task, lpsd_op op, const lpsd_batch *batch, stru
  * uses it, so memory that changes afterwards fails a row at worst. */
 lpsd_code task_check(struct task *task, struct fault *fault);
 
-/* The names that users write, such as "hf" or "bf16". NULL for an unknown number. */
-const char *op_name(int op);
-const char *type_name(int type);
-const char *order_name(int order);
-const char *top_p_rule_name(int rule);
-const char *logprobs_mode_name(int mode);
-const char *status_name(int status);
-const char *code_name(int code);
+/* Whether the tokens drawn move the task's constraints on. */
+static inline bool task_commits(const struct task *task)
+{
+    return op_draws(task->op) && !(task->args.flags & LPSD_BATCH_NO_COMMIT);
+}
 
 #endif

@@ -114,7 +114,7 @@ void constraint_prepare(struct job *job)
 void constraint_commit(struct job *job)
 {
     const lpsd_batch *args = &job->request.task.args;
-    if (!array_present(&args->tokens) || (args->flags & LPSD_BATCH_NO_COMMIT))
+    if (!task_commits(&job->request.task))
         return;
     struct scheduler *scheduler = job->session->scheduler;
     job->stage = JOB_COMMITTING;

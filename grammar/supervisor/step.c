@@ -135,8 +135,7 @@ lpsd_code grammar_prepare(struct grammar_owner *owner, struct grammar_job *job, 
     job->positions = task->positions;
     job->conclude = step_conclude;
     job->walk = QUERY_DRAFTS;
-    job->writes = (task->op == LPSD_OP_SAMPLE || task->op == LPSD_OP_VERIFY) &&
-                  !(task->args.flags & LPSD_BATCH_NO_COMMIT);
+    job->writes = task_commits(task);
     lpsd_code code = step_plan(job, drafts ? drafts : &task->args.draft_tokens);
     supervisor_lock(job->service);
     return grammar_job_run(job, code == LPSD_OK ? step_hold(job) : code);

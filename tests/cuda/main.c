@@ -57,7 +57,7 @@ static void scribble(void *context)
     size_t id = any ? dice_below(&s->dice, ARGUMENT_COUNT) : ARGUMENT_ID(logits);
     const lpsd_array *array = batch_argument(&s->task->args, id);
     uint64_t span = array_span(array);
-    if (span == 0 || !argument_is_read(s->task->op, id))
+    if (span == 0 || !argument_is_read(id))
         return;
     uint8_t value = (uint8_t)DICE_PICK(&s->dice, 0, 0x42, 0x7F, 0xC2, 0xFF);
     if (dice_one_in(&s->dice, 20)) {

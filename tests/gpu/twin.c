@@ -40,7 +40,7 @@ static void copy_array(struct twin *twin, size_t id, bool on_device)
     lpsd_array *array = array_of(&twin->task, id);
     size_t span = array_span(array);
     expected->data = rig_host_alloc(span);
-    if (id < ARGUMENT_COUNT && !argument_is_read(twin->task.op, id))
+    if (id < ARGUMENT_COUNT && !argument_is_read(id))
         memset(expected->data, POISON, span);
     else if (span)
         memcpy(expected->data, array->data, span);

@@ -21,7 +21,7 @@ static void *scribble(void *argument)
     while (!atomic_load(&stop)) {
         size_t id = dice_one_in(&dice, 8) ? dice_below(&dice, ARGUMENT_COUNT) : ARGUMENT_ID(logits);
         const lpsd_array *array = batch_argument(&task->args, id);
-        if (array_span(array) == 0 || !argument_is_read(task->op, id))
+        if (array_span(array) == 0 || !argument_is_read(id))
             continue;
         volatile uint8_t *byte = (uint8_t *)array->data + dice_bits(&dice) % array_span(array);
         uint8_t old = *byte;

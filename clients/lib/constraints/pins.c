@@ -74,8 +74,7 @@ lpsd_code binding_hold(struct call *call, struct fault *fault)
         return LPSD_OK;
     if (!binding_reserve(binding, task->count))
         return fault_memory(fault, "a call's constraints");
-    binding->commits = (task->op == LPSD_OP_SAMPLE || task->op == LPSD_OP_VERIFY) &&
-                       (task->args.flags & LPSD_BATCH_NO_COMMIT) == 0;
+    binding->commits = task_commits(task);
 
     lpsd_code code = LPSD_OK;
     sampler_lock(call->sampler);

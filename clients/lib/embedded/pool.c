@@ -83,7 +83,7 @@ static bool job_is_late(const struct pool_job *job)
 {
     if (job->deadline == NO_DEADLINE)
         return false;
-    if (job->next > 0 && argument_is_written(job->task->op, ARGUMENT_ID(logits)))
+    if (job->next > 0 && op_in_place(job->task->op))
         return false;
     return clock_now() >= job->deadline;
 }

@@ -94,8 +94,8 @@ static void add(struct run *run, struct gpu_job *job)
     const struct task *task = job->task;
     if (job->begin == job->end)
         return;
-    if (argument_is_written(task->op, ARGUMENT_ID(logits)) &&
-        task->args.logits.place == LPSD_HOST && task->args.rows.place == LPSD_CUDA)
+    if (op_in_place(task->op) && task->args.logits.place == LPSD_HOST &&
+        task->args.rows.place == LPSD_CUDA)
         add_with_fetched_rows(run, job);
     else
         add_outputs(run, job, task);

@@ -229,8 +229,7 @@ static bool take_tables(const struct gather *gather)
     /* The default would otherwise follow the logits to their new rows. */
     if (args->bitmask.place != LPSD_ABSENT && args->mask_rows.place == LPSD_ABSENT)
         args->mask_rows = args->rows;
-    return take_indexed(gather, &args->logits, &args->rows,
-                        argument_is_written(task->op, ARGUMENT_ID(logits))) &&
+    return take_indexed(gather, &args->logits, &args->rows, op_in_place(task->op)) &&
            take_own(gather, &args->draft_probs, task->positions - 1, false) &&
            take_indexed(gather, &args->bitmask, &args->mask_rows, false) &&
            (!array_present(&task->grammar_rows) ||

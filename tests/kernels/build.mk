@@ -1,6 +1,6 @@
 # The CPU kernels: every path against the reference, with the paths this processor lacks emulated.
 
-TRIAL_OBJECTS := $(call objects,tests/kernels/trial.c tests/kernels/trial_rows.c)
+TRIAL_OBJECTS := $(call objects,$(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c))
 EMULATED_AVX512 := $(OUT)/obj/tests/kernels/passes-emulated.o
 KERNEL_CHECKS := $(call objects,tests/kernels/checks.c tests/kernels/reference.c) $(TRIAL_OBJECTS) \
 	$(if $(filter x86_64,$(MACHINE)),$(EMULATED_AVX512)) $(CPU_OBJECTS) $(CORE_OBJECTS)

@@ -5,8 +5,8 @@
 
 #include "core/batch/array.h"
 #include "kernels/cpu/view.h"
+#include "tests/kernels/frozen_trial.h"
 #include "tests/kernels/reference.h"
-#include "tests/kernels/trial.h"
 
 /* Users' seeds depend on these. They never change. */
 #define PINNED_RESULTS UINT64_C(0xA0D3A810E73E3D3F)
@@ -46,15 +46,21 @@ static void run(const struct cpu_path *path, const struct task *task, void (*dis
     cpu_worker_free(worker);
 }
 
-/* Mostly short rows, which are cheap, and now and then one long enough for every shortcut. */
-static void make_trial(struct trial *trial, uint64_t seed, lpsd_op op)
+/* Mostly short rows, which are cheap, and now and then one long enough for every shortcut. The
+ * pinned hashes depend on these. */
+static uint32_t trial_vocab(uint64_t seed)
 {
     struct dice dice = {~seed, 0};
     uint32_t vocab = (uint32_t)DICE_PICK(&dice, 1, 2, 7, 31, 32, 33, 127, 128, 129, 255, 256, 1000,
                                          1025, 2049, 4099, 4224, 8200, 9001);
     if (seed % 16 == 0)
         vocab = (uint32_t)DICE_PICK(&dice, 20000, 32000, 50257);
-    trial_make(trial, seed, op, op == LPSD_OP_VERIFY ? 2 : 4, vocab);
+    return vocab;
+}
+
+static void make_trial(struct trial *trial, uint64_t seed, lpsd_op op)
+{
+    trial_make(trial, seed, op, op == LPSD_OP_VERIFY ? 2 : 4, trial_vocab(seed));
 }
 
 static void make_penalised_trial(struct trial *trial, uint64_t seed, lpsd_op op)
@@ -129,7 +135,8 @@ static uint64_t hash_results(const struct cpu_path *path, void (*disturb)(void),
     uint64_t hash = HASH_START;
     for (uint64_t seed = 0; seed < PINNED_TRIALS; seed++) {
         struct trial trial;
-        make_trial(&trial, seed, (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY));
+        lpsd_op op = (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY);
+        frozen_trial_make(&trial, seed, op, op == LPSD_OP_VERIFY ? 2 : 4, trial_vocab(seed));
         run(path, &trial.task, disturb, settle);
         hash = trial_hash(&trial, hash);
         trial_free(&trial);

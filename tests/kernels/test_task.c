@@ -37,7 +37,8 @@ static void expect_refusal(lpsd_op op, const lpsd_batch *batch, const char *word
 Test(task, every_argument_has_a_name_and_a_use)
 {
     for (size_t id = 0; id < ARGUMENT_COUNT; id++)
-        cr_assert(argument_table[id].name && argument_table[id].types && argument_table[id].ops, "number %zu", id);
+        cr_assert(argument_table[id].name && argument_table[id].types && argument_table[id].ops,
+                  "number %zu", id);
 }
 
 Test(task, shapes)

@@ -1,4 +1,5 @@
-/* Rows and masks of the shapes that send a sampler down its different paths. */
+/* Rows and masks of the shapes that send a sampler down its different paths. They are frozen:
+ * the pinned hashes depend on them. */
 #ifndef LPSD_TEST_TRIAL_ROWS_H
 #define LPSD_TEST_TRIAL_ROWS_H
 

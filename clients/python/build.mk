@@ -20,8 +20,15 @@ VENV_PYTHON = $(PYTHON_ENV) $(VENV)/bin/python
 PEERS_PYTHON = $(PYTHON_ENV) $(PEERS_ENV)/bin/python
 VENV_READY := $(VENV)/.installed
 
-$(PYTHON_OBJECTS): OBJECT_FLAGS = -fvisibility=hidden \
-	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
+# This file names the builder's headers, and changes only when they do, so that the objects follow.
+PYTHON_HEADERS := $(OUT)/gen/python-headers
+PYTHON_INCLUDE ?= $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
+$(PYTHON_HEADERS): python-headers
+	@mkdir -p $(@D)
+	@folder='$(PYTHON_INCLUDE)'; echo "$$folder" | cmp -s - $@ || echo "$$folder" > $@
+
+$(PYTHON_OBJECTS): $(PYTHON_HEADERS)
+$(PYTHON_OBJECTS): OBJECT_FLAGS = -fvisibility=hidden -isystem '$(file <$(PYTHON_HEADERS))'
 
 $(PYTHON_EXTENSION): $(PYTHON_OBJECTS) | $(LIBLPSD)
 	@mkdir -p $(@D)
@@ -42,7 +49,7 @@ $(VENV_READY): clients/python/requirements.txt
 	ln -sf ../../bin/lpsd ../../bin/lpsctl $(VENV)/bin
 	@touch $@
 
-.PHONY: python python-payload wheel
+.PHONY: python python-headers python-payload wheel
 python: $(PYTHON_PACKAGE) $(VENV_READY) ## make build/venv, with the Python package and test tools
 
 # What setup.py adds to the package's sources, in the folder PAYLOAD.

@@ -11,6 +11,16 @@
 
 #include "lpsd.h"
 
+/* A newer Python's headers assume their own interpreter, even under the limited API. Those of 3.12
+ * return None without a reference. From 3.13 on they drop the parsers that 3.10 to 3.12 need for
+ * the "#" formats, though every Python still exports them. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+#if PY_VERSION_HEX >= 0x030D0000
+#pragma redefine_extname PyArg_ParseTuple _PyArg_ParseTuple_SizeT
+#pragma redefine_extname Py_BuildValue _Py_BuildValue_SizeT
+#endif
+
 /* Runs a statement that may block while other Python threads go on. */
 #define WITHOUT_GIL(statement)                      \
     do {                                            \

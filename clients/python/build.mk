@@ -22,17 +22,17 @@ VENV_READY := $(VENV)/.installed
 
 # This file names the builder's headers, and changes only when they do, so that the objects follow.
 PYTHON_HEADERS := $(OUT)/gen/python-headers
-PYTHON_INCLUDE ?= $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 $(PYTHON_HEADERS): python-headers
 	@mkdir -p $(@D)
-	@folder='$(PYTHON_INCLUDE)'; echo "$$folder" | cmp -s - $@ || echo "$$folder" > $@
+	@$(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))' > $@.new
+	@cmp -s $@.new $@ || cp $@.new $@
 
 $(PYTHON_OBJECTS): $(PYTHON_HEADERS)
 $(PYTHON_OBJECTS): OBJECT_FLAGS = -fvisibility=hidden -isystem '$(file <$(PYTHON_HEADERS))'
 
-$(PYTHON_EXTENSION): $(PYTHON_OBJECTS) | $(LIBLPSD)
+$(PYTHON_EXTENSION): $(PYTHON_OBJECTS) $(CORE) | $(LIBLPSD)
 	@mkdir -p $(@D)
-	$(LINK) -shared -o $@ $^ -L$(OUT)/lib -llpsd -Wl,-rpath,'$$ORIGIN/lib'
+	$(LINK) -shared -o $@ $^ -Wl,--exclude-libs,ALL -L$(OUT)/lib -llpsd -Wl,-rpath,'$$ORIGIN/lib'
 
 $(PYTHON_STAGE)/.linked: clients/python/lpsd
 	@mkdir -p $(@D)

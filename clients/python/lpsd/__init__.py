@@ -25,7 +25,7 @@ from ._functions import apply_token_bitmask, sample
 from ._results import Filtered, Result, Scores, Status, Verification
 from ._sampler import Sampler, connect, embedded
 
-__version__ = _native.version()
+__version__ = _native.VERSION
 __all__ = [
     "Busy",
     "Constraint",

@@ -29,7 +29,6 @@ from ._results import Status
 
 R = TypeVar("R")
 
-SAMPLE, FILTER, APPLY_TOKEN_BITMASK, SCORE, VERIFY = range(1, 6)  # lpsd_op
 _ROWS_NAMED = 3  # in a RowError's message
 
 
@@ -56,7 +55,10 @@ def _converted(array: NDArray, dtype: DType) -> NDArray:
 
 
 class Call(Generic[R]):
-    """The class attributes are the defaults, which spares most calls from setting them."""
+    """A call under construction. `arguments` maps each field of lpsd_batch to a number or a Table.
+
+    The class attributes are the defaults, which spares most calls from setting them.
+    """
 
     result: R
     logits: Array
@@ -69,14 +71,15 @@ class Call(Generic[R]):
     stream_chosen = False  # by the caller or by the first CUDA array
     stream_named = False  # by the caller
     uses_cuda = False
+    in_place = False  # the logits are written
     as_torch = False  # results are tensors
     checked: Array | None = None  # the statuses, if a failed row raises
     failed_result: object = None  # for a RowError, where `result` has no statuses
     afterwards: tuple[Callable[[], object], ...] = ()
     kept: object = None  # alive until the call ends
 
-    def __init__(self, op: int, arguments: dict[str, Any]) -> None:
-        self.op = op
+    def __init__(self, op: str, arguments: dict[str, Any]) -> None:
+        self.op = _native.OPS[op]
         self.arguments = arguments
 
     def take(self, name: str, value: Any) -> Array:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._arguments import ARGUMENTS
 from ._arrays import (
     F64,
     I64,
@@ -29,15 +30,6 @@ from ._arrays import (
 from ._call import Call
 from ._errors import InvalidArgument, refusal
 
-NAMES = {
-    "order": {"joint": 0, "hf": 1, "vllm": 2, "llamacpp": 3},
-    "top_p_rule": {"cover": 0, "exceed": 1, "within": 2},
-    "logprobs_mode": {"raw": 0, "masked": 1, "scaled": 2, "processed": 3},
-}
-REAL = frozenset(
-    ("temperature", "top_p", "min_p", "repetition_penalty", "frequency_penalty", "presence_penalty")
-)
-_WRAPPING = frozenset(("seed", "offset", "stream"))
 _WORD = (1 << 64) - 1
 _LARGEST = (1 << 63) - 1
 _FLOAT64 = np.dtype(np.float64)
@@ -142,28 +134,28 @@ def per_output(call: Call[Any], name: str, values: Sequence[Any]) -> Sequence[An
 
 
 def _from_list(call: Call[Any], name: str, values: Sequence[Any]) -> Table:
-    values = flatten(values)
+    argument, values = ARGUMENTS[name], flatten(values)
     check_count(call, name, len(values))
-    if name in REAL:
+    if argument.is_real:
         return reals(name, values), F64, len(values), 1, 8
-    if name in NAMES:
-        values = [choice(f"{name}[{i}]", value, NAMES[name]) for i, value in enumerate(values)]
+    if choices := argument.choices:
+        values = [choice(f"{name}[{i}]", value, choices) for i, value in enumerate(values)]
     elif name == "valid_vocab":
         values = [call.logits.shape[-1] if value is None else value for value in values]
-    wrap = name in _WRAPPING
+    wrap = argument.wraps
     return integers(name, values, wrap), U64 if wrap else I64, len(values), 1, 8
 
 
 def column(call: Call[Any], name: str, value: Any) -> float | Table:
-    """What the extension takes for a value that it cannot take as it is."""
-    value = unboxed(value)
+    """Converts any form of a column to a number or a Table, which the extension reads."""
+    argument, value = ARGUMENTS[name], unboxed(value)
     if isinstance(value, int):
-        too_long = name in REAL and abs(value) > _LARGEST
+        too_long = argument.is_real and abs(value) > _LARGEST
         return float(reals(name, [value])[0]) if too_long else value
-    if isinstance(value, (float, np.floating)) and name not in REAL:
+    if isinstance(value, (float, np.floating)) and not argument.is_real:
         raise refusal(name, value, "a whole number")
-    if isinstance(value, str) and name in NAMES:
-        return choice(name, value, NAMES[name])
+    if isinstance(value, str) and argument.choices:
+        return choice(name, value, argument.choices)
     if is_list(value):
         return _from_list(call, name, value)
     array = call.take(name, value)

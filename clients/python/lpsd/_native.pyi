@@ -1,13 +1,14 @@
-from collections.abc import Callable
 from typing import Any, NewType
 
 Handle = NewType("Handle", object)
 
+ARGUMENTS: dict[str, tuple[Any, ...]]
+OPS: dict[str, int]
+VERSION: str
 MAX_ROWS: int
 MAX_LOGPROBS: int
 MAX_TOKENIZER_BYTES: int
 
-def version() -> str: ...
 def random_seed() -> int: ...
 def status_text(status: int, /) -> str: ...
 def connect(path: bytes | None, transport: int, timeout_ns: int, name: str | None, /) -> Handle: ...
@@ -26,17 +27,7 @@ def run(
     connected: bool,
     /,
 ) -> None: ...
-def shortcut_prepare(
-    keyword_forms: dict[str, Any],
-    empty: Callable[..., Any],
-    float32: Any,
-    int32: Any,
-    int64: Any,
-    ndarray: type,
-    types: dict[Any, int],
-    layout_of: Callable[[Any], Any],
-    /,
-) -> None: ...
+def shortcut_prepare(keywords: dict[str, Any], *helpers: Any) -> None: ...
 def shortcut_sample(
     sampler: Handle,
     connected: bool,

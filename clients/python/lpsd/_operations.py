@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 
 from . import _options, _steps, _tables
 from ._arrays import FLOAT32, INT32
-from ._call import APPLY_TOKEN_BITMASK, FILTER, SAMPLE, SCORE, VERIFY, Call
+from ._call import Call
 from ._errors import InvalidArgument, refusal
 from ._results import Filtered, Result, Scores, Verification
 
@@ -62,7 +62,7 @@ def sample(
     given = locals()
     # The library has the same defaults, so only the others need any work.
     options = {name: given[name] for name, default in _DEFAULTS if given[name] is not default}
-    call, special = _steps.begin(SAMPLE, logits, options | tables)
+    call, special = _steps.begin("sample", logits, options | tables)
     _steps.set_shape(call, _steps.take_rows(call, special))
     _steps.draw(self._handle, call, logits, bitmask, special, ())
     return call
@@ -71,7 +71,7 @@ def sample(
 _DEFAULTS = [
     (name, parameter.default)
     for name, parameter in inspect.signature(sample).parameters.items()
-    if name in _options.Options.__optional_keys__
+    if name in _steps.KEYWORDS["sample"]
 ]
 
 
@@ -87,7 +87,7 @@ def verify(
 
     Without `draft_probs`, [B, G, V], the tokens are exactly those of plain decoding.
     """
-    call, special = _steps.begin(VERIFY, logits, options)
+    call, special = _steps.begin("verify", logits, options)
     found = _steps.take_rows(call, special)
     drafts = _tables.draft_tokens(call, draft_tokens, found)
     _steps.set_shape(call, drafts.shape[:-1])
@@ -120,7 +120,7 @@ def score(
     **options: Unpack[_options.Options],
 ) -> Call[Scores]:
     """The log-probabilities and ranks of `token_ids`: one id for each output, or [..., K]."""
-    call, special = _steps.begin_without_draw(SCORE, logits, options)
+    call, special = _steps.begin_without_draw("score", logits, options)
     ids, split = _tables.whole_array(call, "token_ids", token_ids), len(call.shape)
     if ids.shape[:split] != call.shape or len(ids.shape) > split + 1:
         raise InvalidArgument(
@@ -149,7 +149,8 @@ def filter(
 
     A failed row is left as it was. `status`, an int32 or int64 array, receives the statuses.
     """
-    call, special = _steps.begin_without_draw(FILTER, logits, options)
+    call, special = _steps.begin_without_draw("filter", logits, options)
+    call.in_place = True
     _steps.put_inputs(self._handle, call, logits, bitmask, special)
     call.result = logits
     if special.get("check", True) or special.get("status") is not None:
@@ -171,7 +172,8 @@ def apply_token_bitmask(
     """Writes -inf over the tokens that `bitmask` and `valid_vocab` ban. Returns `logits`."""
     arguments = cast("dict[str, Any]", options)
     arguments.update(valid_vocab=valid_vocab, rows=rows, mask_rows=mask_rows)
-    call, special = _steps.begin_without_draw(APPLY_TOKEN_BITMASK, logits, arguments)
+    call, special = _steps.begin_without_draw("apply_token_bitmask", logits, arguments)
+    call.in_place = True
     _steps.put_inputs(self._handle, call, logits, bitmask, special)
     call.result = logits
     return call

@@ -1,4 +1,4 @@
-"""The keyword arguments of each call. docs/python.md says what they accept."""
+"""The keywords of each call, for type checkers. A test holds them to arguments.def."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 class MaskOptions(TypedDict, total=False):
     """Those of `apply_token_bitmask`."""
 
+    constraints: Any
     timeout: float | None
     cuda_stream: Any
 
@@ -28,7 +29,7 @@ class Tables(TypedDict, total=False):
     stop_len: Any
 
 
-class Adjustments(MaskOptions, Tables, total=False):
+class Shared(MaskOptions, Tables, total=False):
     """Those that `filter`, `score`, `sample` and `verify` share."""
 
     order: Any
@@ -46,14 +47,8 @@ class Adjustments(MaskOptions, Tables, total=False):
     count_from: Any
     stop_ids: Any
     min_tokens: Any
-    constraints: Any
     commit: bool
     check: bool
-
-
-class Filters(TypedDict, total=False):
-    """Those of the cut and the draw."""
-
     temperature: Any
     top_k: Any
     top_p: Any
@@ -63,13 +58,13 @@ class Filters(TypedDict, total=False):
     stream: Any
 
 
-class FilterOptions(Adjustments, Filters, total=False):
+class FilterOptions(Shared, total=False):
     """Those of `filter`. It ignores `seed`, `stream` and `commit`."""
 
     status: Any
 
 
-class Options(Adjustments, Filters, total=False):
+class Options(Shared, total=False):
     """Those of `sample`, `score` and `verify`. `score` ignores `seed`, `stream` and `commit`."""
 
     logprobs: Any

@@ -7,30 +7,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native, _torch
+from ._arguments import ARGUMENTS
 from ._arrays import FLOAT32, INT32, INT64, TYPES, as_numpy
 from ._call import check_rows
-from ._columns import NAMES, REAL
 from ._foreign import as_array
-from ._options import Options
 from ._results import Result
+from ._steps import KEYWORDS
 from ._time import nanoseconds
 
 if TYPE_CHECKING:
     from ._sampler import Sampler
 
-# native/shortcut.c reads the keywords. These are its forms, which say what each may hold.
-_NONE, _IGNORED, _WHOLE, _REAL, _INDEX, _IDS, _VALUES = range(7)
-_FORMS: dict[str, Any] = {
-    **dict.fromkeys(Options.__optional_keys__, _WHOLE),
-    **dict.fromkeys(REAL, _REAL),
-    **NAMES,
-    **dict.fromkeys(("rows", "mask_rows"), _INDEX),
-    **dict.fromkeys(("history", "stop_ids", "bias_ids"), _IDS),
-    "bias_values": _VALUES,
-    **dict.fromkeys(("bitmask", "out", "check", "commit", "timeout"), _IGNORED),
-    **dict.fromkeys(("bias", "constraints", "cuda_stream"), _NONE),
+# native/shortcut.c looks each keyword up here. An argument has the names of its values. True marks
+# a keyword that `sample` below handles, and False one that sends the call to the general path.
+_KEYWORDS: dict[str, Any] = {
+    **{name: name in ARGUMENTS and ARGUMENTS[name].choices for name in KEYWORDS["sample"]},
+    **dict.fromkeys(("bitmask", "out", "check", "commit", "timeout"), True),
+    "constraints": False,
 }
-_native.shortcut_prepare(_FORMS, np.empty, FLOAT32, INT32, INT64, np.ndarray, TYPES, _torch.layout)
+_native.shortcut_prepare(
+    _KEYWORDS, np.empty, FLOAT32, INT32, INT64, np.ndarray, TYPES, _torch.layout
+)
 
 
 def _to_tensors(result: Result, tokens: Any, status: Any) -> None:

@@ -3,37 +3,41 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from . import _columns, _constraints, _cuda, _native, _options, _tables, _torch
+from . import _columns, _constraints, _cuda, _native, _tables, _torch
+from ._arguments import ARGUMENTS, LISTS
 from ._arrays import FLOAT32, INT32, INT64, Array, Shape, View, as_numpy, on_device
-from ._call import APPLY_TOKEN_BITMASK, FILTER, SAMPLE, SCORE, VERIFY, Call
+from ._call import Call
 from ._errors import InvalidArgument, refusal
 from ._results import Result, Scores, Verification
 from ._time import nanoseconds
 
 _NO_COMMIT = 1
 
-# Keywords that are no columns.
+# The keywords that Python adds to each operation's arguments.
+_CALL = {"timeout", "cuda_stream"}
+_FILTERING = _CALL | {"bias", "commit", "check"}
+_ADDED = {"apply_token_bitmask": _CALL, "filter": _FILTERING | {"status"}}
+_POSITIONAL = {"logits", "bitmask"}
+
+
+def _keywords(op: str) -> frozenset[str]:
+    inputs = {name for name, found in ARGUMENTS.items() if op in found.ops and not found.is_result}
+    return frozenset(inputs - _POSITIONAL | _ADDED.get(op, _FILTERING | {"out"}))
+
+
+KEYWORDS = {op: _keywords(op) for op in _native.OPS}
+# The keywords that need more than _columns.column.
 _SPECIAL = frozenset(
-    (
-        *("rows", "mask_rows", "history", "stop_ids", "bias", "bias_ids", "bias_values"),
-        *("constraints", "commit", "check", "timeout", "cuda_stream", "logprobs", "out", "status"),
-    )
+    name
+    for name in itertools.chain(*KEYWORDS.values())
+    if name not in ARGUMENTS or not ARGUMENTS[name].is_column or name in ("constraints", "logprobs")
 )
-_KEYWORDS = {
-    SAMPLE: ("sample", _options.Options.__optional_keys__),
-    FILTER: ("filter", _options.FilterOptions.__optional_keys__),
-    SCORE: ("score", _options.Options.__optional_keys__),
-    VERIFY: ("verify", _options.Options.__optional_keys__),
-    APPLY_TOKEN_BITMASK: (
-        "apply_token_bitmask",
-        _options.MaskOptions.__optional_keys__ | {"valid_vocab", "rows", "mask_rows"},
-    ),
-}
 
 
 def _stream_handle(stream: Any) -> int:
@@ -43,12 +47,11 @@ def _stream_handle(stream: Any) -> int:
     return 0 if handle == _cuda.LEGACY_STREAM else handle
 
 
-def begin(op: int, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
+def begin(op: str, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
     """A call on these logits, and the keywords that need more than a column."""
-    function, keywords = _KEYWORDS[op]
-    if not keywords.issuperset(options):
-        unknown = min(options.keys() - keywords)
-        raise TypeError(f"{function}() got an unexpected keyword argument {unknown!r}")
+    if not KEYWORDS[op].issuperset(options):
+        unknown = min(options.keys() - KEYWORDS[op])
+        raise TypeError(f"{op}() got an unexpected keyword argument {unknown!r}")
     call: Call[Any] = Call(op, options)
     special = {}
     if not _SPECIAL.isdisjoint(options):
@@ -101,9 +104,9 @@ def _put_special(
     for name in ("rows", "mask_rows"):
         if special.get(name) is not None:
             _put_index(call, name, special[name], width)
-    for name, prefix in (("history", "history"), ("stop_ids", "stop")):
-        if special.get(name) is not None:
-            _tables.put_ids(call, name, prefix, special[name])
+    for name, value in special.items():
+        if name in LISTS and name != "bias_ids" and value is not None:
+            _tables.put_ids(call, name, value)
     bias, ids, values = special.get("bias"), special.get("bias_ids"), special.get("bias_values")
     if ids is not None or values is not None:
         if bias is not None:
@@ -127,10 +130,10 @@ def put_inputs(
 ) -> None:
     arguments, array = call.arguments, call.logits
     for name, value in arguments.items():
-        if not (value is None or type(value) is (float if name in _columns.REAL else int)):
+        if not (value is None or type(value) is (float if ARGUMENTS[name].is_real else int)):
             arguments[name] = _columns.column(call, name, value)
     dtype, split = _tables.logits_dtype("logits", logits, array), len(array.shape) - 1
-    if call.op in (FILTER, APPLY_TOKEN_BITMASK):
+    if call.in_place:
         arguments["logits"] = call.writable("logits", logits, array, split, dtype)
     else:
         arguments["logits"] = call.readable("logits", array, split, dtype)
@@ -173,14 +176,14 @@ def add_top(call: Call[Any], logprobs: Any, tail: Shape, out: dict[str, Any]) ->
         del call.arguments["top_ids"], call.arguments["top_logprobs"]
 
 
-def _check_capture(call: Call[Any], seed: Any = 0, offset: Any = None) -> None:
+def _check_capture(call: Call[Any], draws: bool, seed: Any = 0, offset: Any = None) -> None:
     """A graph repeats its launches, so the host can neither check them nor vary them."""
     if not _cuda.is_capturing(call.stream):
         return
     suffix = "while a CUDA graph is being captured"
     if call.checked is not None:
         raise refusal("check", True, f"False {suffix}")
-    if call.op not in (SAMPLE, VERIFY):
+    if not draws:
         return
     if seed is None or (_columns.is_list(seed) and None in seed):
         raise refusal("seed", seed, f"a number or a CUDA array {suffix}")
@@ -213,11 +216,11 @@ def draw(
         if not special.get("check", True):
             call.checked = None
     if call.uses_cuda:
-        _check_capture(call, given, offset)
+        _check_capture(call, True, given, offset)
     return out
 
 
-def begin_without_draw(op: int, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
+def begin_without_draw(op: str, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
     call, special = begin(op, logits, options)
     for ignored in ("seed", "stream"):
         call.arguments.pop(ignored, None)
@@ -229,4 +232,4 @@ def end_without_draw(call: Call[Any], special: dict[str, Any]) -> None:
     if not special.get("check", True):
         call.checked = None
     if call.uses_cuda:
-        _check_capture(call)
+        _check_capture(call, False)

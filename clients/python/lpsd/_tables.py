@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _torch
+from ._arguments import LISTS
 from ._arrays import (
     BF16,
     F16,
@@ -141,26 +142,27 @@ def _ids_of_one(call: Call[Any], name: str, ids: Any) -> NDArray:
     return array
 
 
-def _put_ragged(call: Call[Any], name: str, prefix: str, ids: NDArray, lengths: list[int]) -> None:
+def _put_ragged(call: Call[Any], name: str, ids: NDArray, lengths: list[int]) -> None:
     """Every output's list, end to end in one row."""
-    for part in ("rows", "start", "len"):
-        if call.arguments.get(f"{prefix}_{part}") is not None:
-            raise InvalidArgument(f"{prefix}_{part} goes with an array of ids, not with lists")
+    _, start_column, length_column = LISTS[name]
+    for column in LISTS[name]:
+        if call.arguments.get(column) is not None:
+            raise InvalidArgument(f"{column} goes with an array of ids, not with lists")
     if len(ids) == 0:
         return
     call.arguments[name] = (ids, I64, 1, len(ids), ids.nbytes)
     if len(lengths) > 1:
         starts = np.array([0, *itertools.accumulate(lengths[:-1])], np.int64)
-        call.arguments[f"{prefix}_start"] = (starts, I64, len(lengths), 1, 8)
-        call.arguments[f"{prefix}_len"] = (np.array(lengths, np.int64), I64, len(lengths), 1, 8)
+        call.arguments[start_column] = (starts, I64, len(lengths), 1, 8)
+        call.arguments[length_column] = (np.array(lengths, np.int64), I64, len(lengths), 1, 8)
 
 
-def put_ids(call: Call[Any], name: str, prefix: str, value: Any) -> None:
-    """`history`, `stop_ids` or `bias_ids`: an array as it lies, one list, or a list for each."""
+def put_ids(call: Call[Any], name: str, value: Any) -> None:
+    """A list argument, such as `history`: an array as it lies, one list, or a list for each."""
     value = list(value) if isinstance(value, Set) else unboxed(value)
     if not is_list(value):
         array = whole_array(call, name, value)
-        if call.arguments.get(f"{prefix}_rows") is None:
+        if call.arguments.get(LISTS[name][0]) is None:
             check_axes(name, array.shape[:-1], call.shape)
         call.arguments[name] = whole_table(call, name, array, max(len(array.shape) - 1, 0))
         return
@@ -172,7 +174,7 @@ def put_ids(call: Call[Any], name: str, prefix: str, value: Any) -> None:
     if not lists:
         return
     flat = np.concatenate(lists, dtype=np.int64, casting="unsafe")
-    _put_ragged(call, name, prefix, flat, [len(ids) for ids in lists])
+    _put_ragged(call, name, flat, [len(ids) for ids in lists])
 
 
 def put_bias(call: Call[Any], value: Any) -> None:
@@ -184,7 +186,7 @@ def put_bias(call: Call[Any], value: Any) -> None:
         if not isinstance(bias, Mapping):
             raise refusal("bias", bias, "an {id: value}, or a list with one or None per output")
     ids = integers("bias ids", [token for bias in biases for token in bias])
-    _put_ragged(call, "bias_ids", "bias", ids, [len(bias) for bias in biases])
+    _put_ragged(call, "bias_ids", ids, [len(bias) for bias in biases])
     if len(ids):
         values = reals("bias values", itertools.chain.from_iterable(b.values() for b in biases))
         call.arguments["bias_values"] = (values, F64, 1, len(values), values.nbytes)

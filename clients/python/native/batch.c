@@ -1,26 +1,7 @@
 /* Fills an lpsd_batch from a dict that holds None, a number or a table for each argument. */
 #include "clients/python/native/native.h"
 
-/* clang-format off */
-#define ARGUMENT_MAP(X)                                                                       \
-    X(logits) X(bitmask) X(rows) X(mask_rows) X(valid_vocab) X(probs) X(temperature) X(top_k) \
-    X(top_p) X(min_p) X(order) X(top_p_rule) X(seed) X(offset) X(stream)                      \
-    X(repetition_penalty) X(frequency_penalty) X(presence_penalty) X(repetition_from)         \
-    X(count_from) X(min_tokens) X(history) X(history_rows) X(history_start) X(history_len)    \
-    X(bias_ids) X(bias_rows) X(bias_start) X(bias_len) X(bias_values) X(stop_ids)             \
-    X(stop_rows) X(stop_start) X(stop_len) X(constraints) X(logprobs) X(logprobs_mode)        \
-    X(token_ids) X(draft_tokens) X(draft_probs) X(tokens) X(status) X(accepted) X(logprob)    \
-    X(rank) X(top_ids) X(top_logprobs)
-/* clang-format on */
-
-static const struct {
-    const char *name;
-    size_t offset;
-} ARGUMENTS[] = {
-#define ARGUMENT_ENTRY(field) {#field, offsetof(lpsd_batch, field)},
-    ARGUMENT_MAP(ARGUMENT_ENTRY)
-#undef ARGUMENT_ENTRY
-};
+#include "core/batch/names.h"
 
 /* The items of a table, which _arrays.py builds. */
 enum {
@@ -32,33 +13,58 @@ enum {
     TABLE_ITEMS
 };
 
-static PyObject *offsets; /* of each argument in lpsd_batch, by name */
+static PyObject *ids; /* of the arguments, by name */
 static PyObject *array_struct_name;
 
-int batch_prepare(void)
+/* Takes over `value`, which is NULL after a failure. */
+static bool dict_put(PyObject *dict, const char *key, PyObject *value)
 {
-    offsets = PyDict_New();
-    array_struct_name = PyUnicode_InternFromString("__array_struct__");
-    if (!offsets || !array_struct_name)
-        return -1;
-    for (size_t i = 0; i < sizeof ARGUMENTS / sizeof ARGUMENTS[0]; i++) {
-        PyObject *offset = PyLong_FromSize_t(ARGUMENTS[i].offset);
-        int result = offset ? PyDict_SetItemString(offsets, ARGUMENTS[i].name, offset) : -1;
-        Py_XDECREF(offset);
-        if (result < 0)
-            return -1;
-    }
-    return 0;
+    bool done = dict && value && PyDict_SetItemString(dict, key, value) == 0;
+    Py_XDECREF(value);
+    return done;
 }
 
-lpsd_array *batch_find(lpsd_batch *batch, PyObject *name)
+/* {name: number}, for the numbers that have a name and a bit in `chosen`. */
+static PyObject *names_new(const char *(*name_of)(int), int first, unsigned chosen)
 {
-    PyObject *offset = PyDict_GetItem(offsets, name);
-    if (!offset) {
-        PyErr_SetObject(PyExc_KeyError, name);
-        return NULL;
-    }
-    return (lpsd_array *)((char *)batch + PyLong_AsSize_t(offset));
+    PyObject *names = PyDict_New();
+    for (int i = first; names && name_of && name_of(i); i++)
+        if (chosen & BIT(i) && !dict_put(names, name_of(i), PyLong_FromLong(i)))
+            Py_CLEAR(names);
+    return names;
+}
+
+/* The fields of _arguments.Argument. */
+static PyObject *argument_new(const struct argument *argument)
+{
+    unsigned flags = argument->flags;
+    return Py_BuildValue(
+        "NNNNNNN", names_new(op_name, 1, argument->ops),
+        names_new(argument->value_name, 0, UINT_MAX),
+        PyBool_FromLong(argument->shape == SHAPE_COLUMN), PyBool_FromLong(flags & ARGUMENT_RESULT),
+        PyBool_FromLong(flags & ARGUMENT_REAL), PyBool_FromLong(flags & ARGUMENT_WRAPS),
+        PyBool_FromLong(flags & ARGUMENT_LIST));
+}
+
+int batch_prepare(PyObject *module)
+{
+    PyObject *arguments = PyDict_New();
+    ids = PyDict_New();
+    array_struct_name = PyUnicode_InternFromString("__array_struct__");
+    bool done = array_struct_name != NULL;
+    for (size_t id = 0; done && id < ARGUMENT_COUNT; id++)
+        done = dict_put(ids, argument_name(id), PyLong_FromSize_t(id)) &&
+               dict_put(arguments, argument_name(id), argument_new(&argument_table[id]));
+    PyObject *globals = done ? PyModule_GetDict(module) : NULL;
+    done = dict_put(globals, "ARGUMENTS", arguments) &&
+           dict_put(globals, "OPS", names_new(op_name, 1, UINT_MAX));
+    return done ? 0 : -1;
+}
+
+size_t argument_find(PyObject *name)
+{
+    PyObject *id = PyDict_GetItem(ids, name);
+    return id ? PyLong_AsSize_t(id) : ARGUMENT_COUNT;
 }
 
 PyObject *array_capsule(PyObject *array)
@@ -124,10 +130,10 @@ static int64_t integer_read(PyObject *value, bool wraps)
     return number;
 }
 
-void batch_set_number(lpsd_batch *batch, lpsd_array *argument, PyObject *number)
+void batch_set_number(lpsd_batch *batch, size_t id, PyObject *number)
 {
-    bool wraps =
-        argument == &batch->seed || argument == &batch->offset || argument == &batch->stream;
+    bool wraps = argument_table[id].flags & ARGUMENT_WRAPS;
+    lpsd_array *argument = batch_argument(batch, id);
     *argument = PyFloat_CheckExact(number) ? lpsd_real(PyFloat_AsDouble(number))
                                            : lpsd_integer(integer_read(number, wraps));
 }
@@ -139,12 +145,14 @@ int batch_fill(lpsd_batch *batch, PyObject *arguments)
     for (Py_ssize_t position = 0; PyDict_Next(arguments, &position, &name, &value);) {
         if (value == Py_None)
             continue;
-        lpsd_array *array = batch_find(batch, name);
-        if (!array)
+        size_t id = argument_find(name);
+        if (id == ARGUMENT_COUNT) {
+            PyErr_SetObject(PyExc_KeyError, name);
             return -1;
+        }
         if (PyFloat_CheckExact(value) || PyLong_Check(value))
-            batch_set_number(batch, array, value);
-        else if (table_read(value, array) < 0)
+            batch_set_number(batch, id, value);
+        else if (table_read(value, batch_argument(batch, id)) < 0)
             return -1;
     }
     return 0;

@@ -23,7 +23,9 @@ static int call_parse(struct call *call, PyObject *args)
 
 static lpsd_code call_execute(const struct call *call)
 {
-    switch (call->op) {
+    switch ((lpsd_op)call->op) {
+    case LPSD_OP_SAMPLE:
+        return lpsd_sample(call->sampler, &call->batch);
     case LPSD_OP_FILTER:
         return lpsd_filter(call->sampler, &call->batch);
     case LPSD_OP_APPLY_TOKEN_BITMASK:
@@ -32,12 +34,12 @@ static lpsd_code call_execute(const struct call *call)
         return lpsd_score(call->sampler, &call->batch);
     case LPSD_OP_VERIFY:
         return lpsd_verify(call->sampler, &call->batch);
-    default:
-        return lpsd_sample(call->sampler, &call->batch);
     }
+    return LPSD_INVALID_ARGUMENT; /* no operation has this number */
 }
 
-/* Works on the call for a while. LPSD_PENDING asks for another turn. */
+/* Submits the call, or waits a while for its ticket. LPSD_PENDING means that the caller should run
+ * Python's signal handlers and then call this again. */
 static lpsd_code call_advance(struct call *call, bool *submitted, lpsd_ticket *ticket)
 {
     uint64_t *timeout_ns = &call->batch.timeout_ns;
@@ -59,13 +61,13 @@ static lpsd_code call_advance(struct call *call, bool *submitted, lpsd_ticket *t
     return lpsd_wait_for(call->sampler, *ticket, SIGNAL_PATIENCE_NS);
 }
 
-/* An embedded sampler works on the caller's thread and waits for nobody. And only a blocking call
- * with no timeout lets the daemon rewrite a buffer where it lies, which saves two copies. */
+/* Most calls go by ticket, so that Ctrl-C can cancel them. Two kinds block instead: an embedded
+ * call, which runs on this thread anyway, and an in-place call on a shared buffer with no timeout,
+ * which the daemon may then rewrite directly, saving two copies. */
 static bool call_must_block(const struct call *call)
 {
-    bool in_place = call->op == LPSD_OP_FILTER || call->op == LPSD_OP_APPLY_TOKEN_BITMASK;
-    return !call->connected ||
-           (in_place && call->batch.timeout_ns == 0 && buffers_hold(call->batch.logits.data));
+    return !call->connected || (op_in_place(call->op) && call->batch.timeout_ns == 0 &&
+                                buffers_hold(call->batch.logits.data));
 }
 
 int call_complete(struct call *call)

@@ -23,11 +23,6 @@ PyObject *error_or_none(lpsd_code code)
     return code == LPSD_OK ? Py_NewRef(Py_None) : error_raise(code);
 }
 
-static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
-{
-    return PyUnicode_FromString(lpsd_version());
-}
-
 static PyObject *random_seed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     return PyLong_FromUnsignedLongLong(lpsd_random_seed());
@@ -42,7 +37,6 @@ static PyObject *status_text(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 static PyMethodDef FUNCTIONS[] = {
-    {"version", version, METH_NOARGS, NULL},
     {"random_seed", random_seed, METH_NOARGS, NULL},
     {"status_text", status_text, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
@@ -57,11 +51,12 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&MODULE);
     if (!module)
         return NULL;
-    if (batch_prepare() < 0 || PyModule_AddFunctions(module, SAMPLER_FUNCTIONS) < 0 ||
+    if (batch_prepare(module) < 0 || PyModule_AddFunctions(module, SAMPLER_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, CALL_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, SHORTCUT_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, CONSTRAINT_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, DLPACK_FUNCTIONS) < 0 ||
+        PyModule_AddStringConstant(module, "VERSION", lpsd_version()) < 0 ||
         PyModule_AddIntConstant(module, "MAX_ROWS", LPSD_MAX_ROWS) < 0 ||
         PyModule_AddIntConstant(module, "MAX_LOGPROBS", LPSD_MAX_LOGPROBS) < 0 ||
         PyModule_AddIntConstant(module, "MAX_TOKENIZER_BYTES", GRAMMAR_MAX_TOKENIZER_BYTES) < 0) {

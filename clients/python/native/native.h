@@ -9,6 +9,7 @@
 
 #include <stdbool.h>
 
+#include "core/batch/arguments.h"
 #include "lpsd.h"
 
 /* A newer Python's headers assume their own interpreter, even under the limited API. Those of 3.12
@@ -68,11 +69,11 @@ struct array_struct {
 /* A capsule of the array's struct array_struct. */
 PyObject *array_capsule(PyObject *array);
 
-/* The argument of that name, or NULL with a KeyError. */
-lpsd_array *batch_find(lpsd_batch *batch, PyObject *name);
+/* The id of the argument with that name, or ARGUMENT_COUNT. It sets no exception. */
+size_t argument_find(PyObject *name);
 
-/* Sets an argument to a float or an int. Seeds, offsets and streams wrap, and the rest saturate. */
-void batch_set_number(lpsd_batch *batch, lpsd_array *argument, PyObject *number);
+/* Sets an argument to a float or an int. An int past 64 bits wraps or saturates, by its flags. */
+void batch_set_number(lpsd_batch *batch, size_t id, PyObject *number);
 
 struct call {
     lpsd_sampler *sampler;
@@ -83,7 +84,7 @@ struct call {
 
 /* These return -1 with an exception set, or 0. */
 int array_address(PyObject *array, void **address);
-int batch_prepare(void);
+int batch_prepare(PyObject *module); /* adds ARGUMENTS and OPS to the module */
 int batch_fill(lpsd_batch *batch, PyObject *arguments);
 int call_complete(struct call *call); /* an exception from a signal handler cancels the call */
 

@@ -1,83 +1,53 @@
 /* Fills a batch straight from the arguments of `sample`, for _shortcut.py.
  *
- * It takes only what the general path would hand to the library unchanged. It refuses nothing: any
- * other value sends the whole call there, to be converted or to get its error. So false means here
- * that a value is not taken, or that an exception is set. */
+ * The shortcut takes only values that the general path would hand to the library unchanged. Any
+ * other value sends the whole call to the general path, which converts it or raises its error. So a
+ * function here returns false when it declines a value, and also when an exception is set. */
 #include "clients/python/native/layout.h"
 #include "core/batch/array.h"
 
-/* What an argument may be, besides None. _shortcut.py has the numbers of the keywords' forms. */
-enum form {
-    FORM_NONE,
-    FORM_IGNORED, /* anything, as it is no part of the batch */
-    FORM_WHOLE,   /* an int, or a column */
-    FORM_REAL,    /* likewise, or a float */
-    FORM_INDEX,
-    FORM_IDS,
-    FORM_VALUES,
-    FORM_LOGITS,
-    FORM_BITMASK
-};
+#define SIGNED_TYPES (BIT(LPSD_I32) | BIT(LPSD_I64))
 
-#define TYPE(name) (1U << LPSD_##name)
-#define ID_TYPES (TYPE(I32) | TYPE(I64))
-#define LOGIT_TYPES (TYPE(F32) | TYPE(F16) | TYPE(BF16))
+/* The fields of lpsd.Result, in their order. Only the first three exist without `logprobs`. */
+static const size_t FIELDS[] = {ARGUMENT_ID(tokens),      ARGUMENT_ID(status), ARGUMENT_ID(seed),
+                                ARGUMENT_ID(logprob),     ARGUMENT_ID(rank),   ARGUMENT_ID(top_ids),
+                                ARGUMENT_ID(top_logprobs)};
+#define FIELD_COUNT (sizeof FIELDS / sizeof FIELDS[0])
 
-static const struct {
-    unsigned types;
-    bool column; /* one value for each output; otherwise the last axis is a row */
-} FORMS[] = {
-    [FORM_WHOLE] = {UINT_MAX, true},
-    [FORM_REAL] = {UINT_MAX, true},
-    [FORM_INDEX] = {ID_TYPES, true},
-    [FORM_IDS] = {ID_TYPES, false},
-    [FORM_VALUES] = {LOGIT_TYPES | TYPE(F64), false},
-    [FORM_LOGITS] = {LOGIT_TYPES, false},
-    [FORM_BITMASK] = {TYPE(I32) | TYPE(U32), false},
-};
-
-/* The fields of lpsd.Result, in their order. */
-enum field {
-    FIELD_TOKENS,
-    FIELD_STATUS,
-    FIELD_SEED,
-    FIELD_LOGPROB,
-    FIELD_RANK,
-    FIELD_TOP_IDS,
-    FIELD_TOP_LOGPROBS,
-    FIELDS
-};
-
-static PyObject *keyword_forms; /* a form, or a dict of the names that the keyword may hold */
-static PyObject *empty;         /* numpy.empty */
+static PyObject *keywords_known; /* _shortcut._KEYWORDS */
+static PyObject *empty;          /* numpy.empty */
 static PyObject *dtypes[LPSD_U8 + 1];
 
 struct shortcut {
     struct call call;
-    struct layout outputs; /* has their shape */
+    struct layout outputs; /* only its shape is used: that of the results */
     struct layout bias_ids;
     struct layout bias_values;
-    uint32_t count;       /* of the outputs */
-    uint32_t column_rows; /* of every column so far, or 0 */
-    PyObject *fields[FIELDS];
+    uint32_t count;                   /* of the outputs */
+    uint32_t column_rows;             /* of every column so far, or 0 */
+    PyObject *fields[ARGUMENT_COUNT]; /* owned; only those of FIELDS are set */
 };
 
-static bool array_take(lpsd_array *argument, struct layout *layout, enum form form, PyObject *value)
+/* Indices and ids must be signed, since the general path converts other integers to int64. */
+static bool array_take(lpsd_batch *batch, size_t id, struct layout *layout, PyObject *value)
 {
-    return layout_read(layout, value) && (FORMS[form].types >> layout->type & 1) &&
-           layout_to_table(layout, FORMS[form].column, argument);
+    const struct argument *argument = &argument_table[id];
+    bool any_integer = argument->shape == SHAPE_COLUMN || !(argument->types & BIT(LPSD_I64));
+    return layout_read(layout, value) &&
+           (any_integer ? argument->types : SIGNED_TYPES) & BIT(layout->type) &&
+           layout_to_table(layout, argument->shape != SHAPE_TABLE, batch_argument(batch, id));
 }
 
 static bool logits_take(struct shortcut *self, PyObject *logits, PyObject *bitmask)
 {
     lpsd_batch *batch = &self->call.batch;
     struct layout mask;
-    if (!array_take(&batch->logits, &self->outputs, FORM_LOGITS, logits))
+    if (!array_take(batch, ARGUMENT_ID(logits), &self->outputs, logits))
         return false;
     self->outputs.axes--;
     if (bitmask == Py_None)
         return true;
-    if (!array_take(&batch->bitmask, &mask, FORM_BITMASK, bitmask))
+    if (!array_take(batch, ARGUMENT_ID(bitmask), &mask, bitmask))
         return false;
     if (mask.axes == 1) { /* one mask for every row */
         batch->bitmask.rows = batch->logits.rows;
@@ -86,55 +56,50 @@ static bool logits_take(struct shortcut *self, PyObject *logits, PyObject *bitma
     return true;
 }
 
-static bool number_fits(enum form form, PyObject *value)
+static bool number_fits(const struct argument *argument, PyObject *value)
 {
-    if (form == FORM_REAL && PyLong_CheckExact(value)) {
-        int overflow;
+    if (!(argument->flags & ARGUMENT_REAL))
+        return argument->shape == SHAPE_COLUMN && PyLong_Check(value);
+    int overflow = 1;
+    if (PyLong_CheckExact(value))
         PyLong_AsLongLongAndOverflow(value, &overflow);
-        return !overflow;
-    }
-    return form == FORM_REAL ? PyFloat_CheckExact(value)
-                             : form == FORM_WHOLE && PyLong_Check(value);
+    return !overflow || PyFloat_CheckExact(value);
 }
 
-static bool keyword_take_array(struct shortcut *self, lpsd_array *argument, enum form form,
-                               PyObject *value)
+static bool keyword_take_array(struct shortcut *self, size_t id, PyObject *value)
 {
-    const lpsd_batch *batch = &self->call.batch;
+    enum argument_shape shape = argument_table[id].shape;
+    const lpsd_array *array = batch_argument(&self->call.batch, id);
     struct layout other;
-    struct layout *layout = argument == &batch->rows          ? &self->outputs
-                            : argument == &batch->bias_ids    ? &self->bias_ids
-                            : argument == &batch->bias_values ? &self->bias_values
-                                                              : &other;
-    if (!array_take(argument, layout, form, value) || layout->axes == 0)
+    struct layout *layout = id == ARGUMENT_ID(rows)          ? &self->outputs
+                            : id == ARGUMENT_ID(bias_ids)    ? &self->bias_ids
+                            : id == ARGUMENT_ID(bias_values) ? &self->bias_values
+                                                             : &other;
+    if (shape == SHAPE_ROWS || !array_take(&self->call.batch, id, layout, value) ||
+        layout->axes == 0)
         return false;
-    if (!FORMS[form].column)
+    if (shape == SHAPE_TABLE)
         return true;
     if (self->column_rows == 0)
-        self->column_rows = argument->rows;
-    return argument->rows == self->column_rows;
+        self->column_rows = array->rows;
+    return array->rows == self->column_rows;
 }
 
 static bool keyword_take(struct shortcut *self, PyObject *name, PyObject *value)
 {
-    lpsd_batch *batch = &self->call.batch;
-    PyObject *rule = PyDict_GetItem(keyword_forms, name);
+    PyObject *rule = PyDict_GetItem(keywords_known, name);
     if (!rule)
         return false;
-    bool named = PyDict_CheckExact(rule);
-    enum form form = named ? FORM_WHOLE : (enum form)PyLong_AsLong(rule);
-    if (value == Py_None || form == FORM_IGNORED)
+    if (value == Py_None || rule == Py_True)
         return true;
-    if (named && PyUnicode_CheckExact(value))
-        value = PyDict_GetItem(rule, value);
-    lpsd_array *argument = value && form != FORM_NONE ? batch_find(batch, name) : NULL;
-    if (!argument)
+    if (rule == Py_False || (PyUnicode_CheckExact(value) && !(value = PyDict_GetItem(rule, value))))
         return false;
-    if (argument == &batch->seed)
-        self->fields[FIELD_SEED] = Py_NewRef(value);
-    if (!number_fits(form, value))
-        return keyword_take_array(self, argument, form, value);
-    batch_set_number(batch, argument, value);
+    size_t id = argument_find(name);
+    if (id == ARGUMENT_ID(seed))
+        self->fields[ARGUMENT_ID(seed)] = Py_NewRef(value);
+    if (!number_fits(&argument_table[id], value))
+        return keyword_take_array(self, id, value);
+    batch_set_number(&self->call.batch, id, value);
     return true;
 }
 
@@ -158,8 +123,8 @@ static bool seed_make(struct shortcut *self)
 {
     uint64_t seed = lpsd_random_seed();
     self->call.batch.seed = lpsd_integer((int64_t)seed);
-    self->fields[FIELD_SEED] = PyLong_FromUnsignedLongLong(seed);
-    return self->fields[FIELD_SEED] != NULL;
+    self->fields[ARGUMENT_ID(seed)] = PyLong_FromUnsignedLongLong(seed);
+    return self->fields[ARGUMENT_ID(seed)] != NULL;
 }
 
 /* The outputs' shape, with one more axis unless `last` is negative. */
@@ -176,27 +141,27 @@ static PyObject *shape_new(const struct shortcut *self, Py_ssize_t last)
 }
 
 /* A new array, with a last axis of `cols` unless that is negative. */
-static bool result_make(struct shortcut *self, enum field field, lpsd_array *result, lpsd_type type,
-                        Py_ssize_t cols)
+static bool result_make(struct shortcut *self, size_t id, lpsd_type type, Py_ssize_t cols)
 {
     PyObject *shape = shape_new(self, cols);
     PyObject *array = shape ? PyObject_CallFunctionObjArgs(empty, shape, dtypes[type], NULL) : NULL;
     Py_XDECREF(shape);
-    self->fields[field] = array;
+    self->fields[id] = array;
     if (!array || cols == 0)
         return array != NULL;
+    lpsd_array *result = batch_argument(&self->call.batch, id);
     *result = lpsd_results(NULL, type, self->count, cols < 0 ? 1 : (uint32_t)cols);
     return array_address(array, &result->data) == 0;
 }
 
-static bool result_take(struct shortcut *self, enum field field, lpsd_array *result, lpsd_type type,
-                        PyObject *given)
+static bool result_take(struct shortcut *self, size_t id, lpsd_type type, PyObject *given)
 {
+    lpsd_array *result = batch_argument(&self->call.batch, id);
     struct layout layout;
     if (given == Py_None)
-        return result_make(self, field, result, type, -1);
-    self->fields[field] = Py_NewRef(given);
-    return array_take(result, &layout, FORM_INDEX, given) && layout.writable &&
+        return result_make(self, id, type, -1);
+    self->fields[id] = Py_NewRef(given);
+    return array_take(&self->call.batch, id, &layout, given) && layout.writable &&
            result->stride != 0 &&
            layout_has_shape(&layout, self->outputs.shape, self->outputs.axes);
 }
@@ -205,14 +170,14 @@ static bool results_take(struct shortcut *self, PyObject *tokens, PyObject *stat
 {
     lpsd_batch *batch = &self->call.batch;
     Py_ssize_t top = (Py_ssize_t)batch->logprobs.integer;
-    if (!result_take(self, FIELD_TOKENS, &batch->tokens, LPSD_I64, tokens) ||
-        !result_take(self, FIELD_STATUS, &batch->status, LPSD_I32, status))
+    if (!result_take(self, ARGUMENT_ID(tokens), LPSD_I64, tokens) ||
+        !result_take(self, ARGUMENT_ID(status), LPSD_I32, status))
         return false;
     return !array_present(&batch->logprobs) ||
-           (result_make(self, FIELD_LOGPROB, &batch->logprob, LPSD_F32, -1) &&
-            result_make(self, FIELD_RANK, &batch->rank, LPSD_I32, -1) &&
-            result_make(self, FIELD_TOP_IDS, &batch->top_ids, LPSD_I64, top) &&
-            result_make(self, FIELD_TOP_LOGPROBS, &batch->top_logprobs, LPSD_F32, top));
+           (result_make(self, ARGUMENT_ID(logprob), LPSD_F32, -1) &&
+            result_make(self, ARGUMENT_ID(rank), LPSD_I32, -1) &&
+            result_make(self, ARGUMENT_ID(top_ids), LPSD_I64, top) &&
+            result_make(self, ARGUMENT_ID(top_logprobs), LPSD_F32, top));
 }
 
 static bool rows_failed(const lpsd_array *status)
@@ -228,16 +193,13 @@ static bool rows_failed(const lpsd_array *status)
 /* (the result's fields, whether a row failed). */
 static PyObject *outcome_new(struct shortcut *self)
 {
-    Py_ssize_t count = self->fields[FIELD_LOGPROB] ? FIELDS : FIELD_LOGPROB;
+    Py_ssize_t count = self->fields[ARGUMENT_ID(logprob)] ? FIELD_COUNT : 3;
     PyObject *fields = PyTuple_New(count);
     if (!fields)
         return NULL;
     for (Py_ssize_t i = 0; i < count; i++)
-        PyTuple_SetItem(fields, i, Py_NewRef(self->fields[i]));
-    PyObject *failed = rows_failed(&self->call.batch.status) ? Py_True : Py_False;
-    PyObject *outcome = PyTuple_Pack(2, fields, failed);
-    Py_DECREF(fields);
-    return outcome;
+        PyTuple_SetItem(fields, i, Py_NewRef(self->fields[FIELDS[i]]));
+    return Py_BuildValue("NN", fields, PyBool_FromLong(rows_failed(&self->call.batch.status)));
 }
 
 /* None, with nothing done, if the call needs the general path. */
@@ -253,12 +215,12 @@ static PyObject *shortcut_sample(PyObject *Py_UNUSED(module), PyObject *args)
     self.call.batch.timeout_ns = timeout_ns;
     PyObject *outcome = NULL;
     if (logits_take(&self, logits, bitmask) && keywords_take(&self, keywords) &&
-        results_take(&self, tokens, status) && (self.fields[FIELD_SEED] || seed_make(&self)))
+        results_take(&self, tokens, status) && (self.fields[ARGUMENT_ID(seed)] || seed_make(&self)))
         outcome = call_complete(&self.call) == 0 ? outcome_new(&self) : NULL;
     else if (!PyErr_Occurred())
         outcome = Py_NewRef(Py_None);
-    for (size_t i = 0; i < FIELDS; i++)
-        Py_XDECREF(self.fields[i]);
+    for (size_t i = 0; i < FIELD_COUNT; i++)
+        Py_XDECREF(self.fields[FIELDS[i]]);
     return outcome;
 }
 
@@ -266,7 +228,7 @@ static PyObject *shortcut_sample(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *shortcut_prepare(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *ndarray, *types, *layout_of;
-    if (!PyArg_ParseTuple(args, "O!OOOOOOO", &PyDict_Type, &keyword_forms, &empty,
+    if (!PyArg_ParseTuple(args, "O!OOOOOOO", &PyDict_Type, &keywords_known, &empty,
                           &dtypes[LPSD_F32], &dtypes[LPSD_I32], &dtypes[LPSD_I64], &ndarray, &types,
                           &layout_of))
         return NULL;

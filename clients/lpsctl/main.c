@@ -7,7 +7,7 @@
  *   ./         the options (options.def lists them), and the sampler that they choose
  *   input/     files and lists as users write them
  *   output/    JSON, tables, and text that is safe on a terminal
- *   base/      errors, named choices, growing arrays and waiting */
+ *   base/      errors, named choices and waiting */
 #include <string.h>
 
 #include "clients/lpsctl/base/errors.h"

@@ -1,6 +1,6 @@
-/* Memory that grows. All zeros is an empty one. */
-#ifndef LPSD_GRAMMAR_BYTES_H
-#define LPSD_GRAMMAR_BYTES_H
+/* A buffer that grows. A zeroed struct is an empty buffer. */
+#ifndef LPSD_BYTES_H
+#define LPSD_BYTES_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -141,7 +141,7 @@ ON_THE_RING(lifetime, a_bad_start_says_why)
         {FLAGS("--threads"), EXIT_USAGE, "--threads needs a value"},
         {FLAGS("--threads=-1"), EXIT_USAGE, "--threads is \"-1\""},
         {FLAGS("--allowed-uids", ""), EXIT_USAGE, "--allowed-uids is \"\""},
-        {FLAGS("--config", "tests/absent.json"), EXIT_USAGE, "cannot open tests/absent.json"},
+        {FLAGS("--config", "tests/absent.json"), EXIT_USAGE, "tests/absent.json: cannot open"},
         {FLAGS("--socket-group", "no such", "--check-config"), EXIT_USAGE, "no such group"},
         {FLAGS("--backend", "cuda", "--device", "9999"), EXIT_FAILURE, "needs a usable GPU"},
         {FLAGS("--check-config"), EXIT_SUCCESS, "is valid"},

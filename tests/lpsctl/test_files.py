@@ -84,11 +84,10 @@ def archive(name):
 
 
 REFUSED = [
-    (archive("arr_0.npy"), ".npz"),
-    (archive("logits/data.pkl"), "torch.save"),
-    (pickle.dumps(VALUES), "pickle"),
-    (gzip.compress(npy(VALUES)), "gzip"),
-    (struct.pack("<Q", 2) + b"{}", "safetensors"),
+    (archive("arr_0.npy"), "neither .npy"),
+    (pickle.dumps(VALUES), "numpy.save"),
+    (gzip.compress(npy(VALUES)), "nor JSON"),
+    (struct.pack("<Q", 2) + b"{}", "byte 0x00"),
     (npy(VALUES)[:-1], "truncated: shape [2, 5] needs 40 bytes of data, and it has 39"),
     (npy(VALUES)[:30], "truncated"),
     (npy(VALUES)[:7], "truncated"),
@@ -129,7 +128,7 @@ def test_files_that_cannot_be_read(tmp_path):
     assert "Is a directory" in ctl.refusal("sample", tmp_path, "--embedded")
     assert "only once" in ctl.refusal("sample", "-", "--mask", "-", "--embedded", stdin=b"[1]")
     os.truncate(ctl.save(tmp_path / "huge", b""), 5 << 30)
-    assert "limit of 4096 MiB" in ctl.refusal("sample", tmp_path / "huge", "--embedded")
+    assert "longer than 4294967296 bytes" in ctl.refusal("sample", tmp_path / "huge", "--embedded")
 
 
 def test_output_that_cannot_be_written(tmp_path):
@@ -222,7 +221,7 @@ def test_words_stay_text(tmp_path):
         (b'{"a": 1e9}', 'entry 1 ("a")'),
         (b"[]", "no tokens"),
         (b"\r\n", "it is empty"),
-        (b"\x0a\x0e\x0a\x05<unk>\x15\0\0\0\0\x18\x02", "SentencePiece"),
+        (b"\x0a\x0e\x0a\x05<unk>\x15\0\0\0\0\x18\x02", "not UTF-8"),
     ],
 )
 def test_bad_vocabularies(tmp_path, content, cause):

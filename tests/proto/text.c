@@ -46,6 +46,8 @@ Test(text, refuses_the_rest_with_its_line)
         {BYTES("ab\xc0\x80"), "0xc0"},
         {BYTES("ab\xed\xa0\x80"), "0xed"},
         {BYTES("ab\xe2\x82"), "0xe2"},
+        {BYTES("a\rb\xf4\x90\x80\x80"), "line 2: byte 0xf4"},
+        {BYTES("{\0\0\0\0\0\x11\0"), "not UTF-32"},
         {BYTES("\xff\xfe{\0\x3d\xd8}\0"), "not UTF-16"},
         {BYTES("\xff\xfe{\0}"), "not UTF-16"},
     };
@@ -56,6 +58,15 @@ Test(text, refuses_the_rest_with_its_line)
                      LPSD_INVALID_ARGUMENT);
         cr_expect(strstr(fault.message, samples[i].expected), "%s", fault.message);
     }
+}
+
+Test(text, keeps_line_ends_on_request)
+{
+    char *text;
+    struct fault fault;
+    cr_assert_eq(text_decode_exact(BYTES("\xff\xfe[\0\r\0\n\0\r\0"), &text, &fault), LPSD_OK);
+    cr_expect_str_eq(text, "[\r\n\r");
+    free(text);
 }
 
 Test(text, stops_reading_at_the_limit)

@@ -2,6 +2,7 @@
 #ifndef LPSCTL_ERRORS_H
 #define LPSCTL_ERRORS_H
 
+#include "core/base/bytes.h"
 #include "core/base/fault.h"
 
 #define refuse(fault, ...) fault_set(fault, LPSD_INVALID_ARGUMENT, __VA_ARGS__)
@@ -14,6 +15,12 @@
         if (step_code != LPSD_OK)     \
             return step_code;         \
     } while (0)
+
+static inline lpsd_code append_or_fail(struct bytes *bytes, const void *data, size_t size,
+                                       struct fault *fault)
+{
+    return bytes_append(bytes, data, size) ? LPSD_OK : out_of_memory(fault);
+}
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

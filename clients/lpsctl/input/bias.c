@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "clients/lpsctl/base/errors.h"
-#include "clients/lpsctl/input/input.h"
 #include "clients/lpsctl/input/scanner.h"
+#include "core/base/text.h"
 
 static lpsd_code number_read(struct scanner *scanner, bool is_id, struct number *number)
 {
@@ -27,8 +27,8 @@ static lpsd_code bias_read_pair(struct bias *bias, struct scanner *scanner)
         return scanner_expected(scanner, "':' and the id's bias");
     TRY(number_read(scanner, false, &number));
     double value = number_real(number);
-    TRY(vector_append(&bias->ids, &id.integer, sizeof id.integer, scanner->fault));
-    return vector_append(&bias->values, &value, sizeof value, scanner->fault);
+    TRY(append_or_fail(&bias->ids, &id.integer, sizeof id.integer, scanner->fault));
+    return append_or_fail(&bias->values, &value, sizeof value, scanner->fault);
 }
 
 /* Reads pairs up to `end`, which it leaves. */
@@ -54,8 +54,8 @@ static lpsd_code bias_read_row(struct bias *bias, struct scanner *scanner, bool 
     }
     int64_t len = (int64_t)(bias->ids.size / sizeof len) - start;
     bias->rows++;
-    TRY(vector_append(&bias->starts, &start, sizeof start, scanner->fault));
-    return vector_append(&bias->lens, &len, sizeof len, scanner->fault);
+    TRY(append_or_fail(&bias->starts, &start, sizeof start, scanner->fault));
+    return append_or_fail(&bias->lens, &len, sizeof len, scanner->fault);
 }
 
 static lpsd_code bias_read(struct bias *bias, struct scanner *scanner)
@@ -78,7 +78,7 @@ lpsd_code bias_parse(const void *bytes, size_t size, struct bias *bias, struct f
 {
     *bias = (struct bias){0};
     char *text;
-    TRY(input_decode(bytes, size, &text, fault));
+    TRY(text_decode(bytes, size, &text, NULL, fault));
     struct scanner scanner = {text, text, fault};
     lpsd_code code = bias_read(bias, &scanner);
     code = scanner_locate(&scanner, code);

@@ -3,14 +3,15 @@
 #ifndef LPSCTL_BIAS_H
 #define LPSCTL_BIAS_H
 
-#include "clients/lpsctl/base/vector.h"
+#include "core/base/bytes.h"
+#include "core/base/fault.h"
 
 /* Row r's entries are those from starts[r] on, lens[r] of them. */
 struct bias {
-    struct vector ids;    /* int64_t */
-    struct vector values; /* double */
-    struct vector starts; /* int64_t */
-    struct vector lens;   /* int64_t */
+    struct bytes ids;    /* int64_t */
+    struct bytes values; /* double */
+    struct bytes starts; /* int64_t */
+    struct bytes lens;   /* int64_t */
     uint32_t rows;
 };
 

@@ -2,19 +2,16 @@
 #ifndef LPSCTL_INPUT_H
 #define LPSCTL_INPUT_H
 
-#include "clients/lpsctl/base/vector.h"
 #include "clients/lpsctl/input/tensor.h"
+#include "core/base/bytes.h"
 
 #define INPUT_MAX_ARRAY_SIZE (UINT64_C(4) << 30)
 #define INPUT_MAX_TEXT_SIZE (UINT64_C(256) << 20)
 
-/* Reads all of a file or pipe; "-" is standard input. Release `content->data` with free(). */
-lpsd_code input_read(const char *path, uint64_t limit, struct vector *content, struct fault *fault);
+/* Reads all of a file or pipe; "-" is standard input. Free `content` after a failure too. */
+lpsd_code input_read(const char *path, uint64_t limit, struct bytes *content, struct fault *fault);
 
-/* Gives text as UTF-8 that ends in a NUL, however it was saved. For a binary file the message says
- * what it is. Release `text` with free(). */
-lpsd_code input_decode(const void *bytes, size_t size, char **text, struct fault *fault);
-
+/* Reads a file as UTF-8, however it was saved. Release `*text` with free(). */
 lpsd_code input_read_text(const char *path, char **text, struct fault *fault);
 
 /* Reads a file's bytes as .npy or as JSON, whichever they are. */

@@ -6,15 +6,11 @@
 #include <strings.h>
 
 #include "clients/lpsctl/base/errors.h"
+#include "core/base/text.h"
 
 #define BLANKS " \t\r\n"
 #define WORD_ENDS BLANKS ",:[]{}\"'"
 #define EXCERPT_SIZE 24
-
-static bool is_continuation(char byte)
-{
-    return (byte & 0xc0) == 0x80;
-}
 
 char scanner_peek(struct scanner *scanner)
 {
@@ -98,7 +94,7 @@ void scanner_report(struct scanner *scanner, const char *wanted)
     const char *at = scanner->at;
     size_t len = 1 + strcspn(at + 1, BLANKS ",]}");
     if (len > EXCERPT_SIZE)
-        for (len = EXCERPT_SIZE; len > 1 && is_continuation(at[len]);)
+        for (len = EXCERPT_SIZE; len > 1 && utf8_continues((uint8_t)at[len]);)
             len--;
     fault_format(scanner->fault, LPSD_INVALID_ARGUMENT, "expected %s, found '%.*s'", wanted,
                  (int)len, at);
@@ -112,7 +108,7 @@ lpsd_code scanner_locate(const struct scanner *scanner, lpsd_code code)
     size_t column = 1;
     for (const char *at = scanner->text; at < scanner->at; at++) {
         line += *at == '\n';
-        column = *at == '\n' ? 1 : column + !is_continuation(*at);
+        column = *at == '\n' ? 1 : column + !utf8_continues((uint8_t)*at);
     }
     return fault_within(scanner->fault, code, "line %zu, column %zu", line, column);
 }

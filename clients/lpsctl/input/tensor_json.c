@@ -5,9 +5,9 @@
 
 #include "clients/lpsctl/base/choice.h"
 #include "clients/lpsctl/base/errors.h"
-#include "clients/lpsctl/base/vector.h"
 #include "clients/lpsctl/input/scanner.h"
 #include "clients/lpsctl/input/tensor.h"
+#include "core/base/bytes.h"
 #include "lpsd.h"
 
 /* Padding rows to the longest may cost this many cells more than the text held. */
@@ -24,8 +24,8 @@ struct reader {
     struct scanner scanner;
     const struct tensor_rules *rules;
     lpsd_type type; /* the narrowest of U8, I64, U64 and F64 that holds the cells so far */
-    struct vector cells;
-    struct vector lens;  /* of each list that holds numbers or nothing */
+    struct bytes cells;
+    struct bytes lens;   /* of each list that holds numbers or nothing */
     uint32_t leaf_depth; /* of those lists */
     uint32_t shape[TENSOR_MAX_DIMS];
     bool uneven;
@@ -48,7 +48,7 @@ static lpsd_code reader_store(struct reader *reader, struct number number)
     union cell cell = {.integer = number.integer};
     if (reader->type == LPSD_F64)
         cell.real = number_real(number);
-    return vector_append(&reader->cells, &cell, sizeof cell, reader->scanner.fault);
+    return append_or_fail(&reader->cells, &cell, sizeof cell, reader->scanner.fault);
 }
 
 static lpsd_code reader_number(struct reader *reader)
@@ -105,7 +105,7 @@ static lpsd_code reader_end_list(struct reader *reader, uint32_t depth, uint32_t
     }
     if (*extent == UNKNOWN || len > *extent)
         *extent = len;
-    return leaf ? vector_append(&reader->lens, &len, sizeof len, reader->scanner.fault) : LPSD_OK;
+    return leaf ? append_or_fail(&reader->lens, &len, sizeof len, reader->scanner.fault) : LPSD_OK;
 }
 
 static lpsd_code reader_list(struct reader *reader, uint32_t depth);
@@ -216,7 +216,7 @@ static lpsd_code reader_finish(struct reader *reader, struct tensor *tensor)
     tensor->type = reader->type == LPSD_U8 ? LPSD_I64 : reader->type;
     if (reader->uneven)
         return reader_pad(reader, tensor);
-    TRY(vector_reserve(&reader->cells, 0, reader->scanner.fault));
+    TRY(append_or_fail(&reader->cells, NULL, 0, reader->scanner.fault));
     tensor->data = reader->cells.data;
     reader->cells.data = NULL;
     return LPSD_OK;

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "clients/lpsctl/base/errors.h"
-#include "clients/lpsctl/input/input.h"
 #include "clients/lpsctl/input/scanner.h"
+#include "core/base/text.h"
 #include "grammar/token_name.h"
 
 #define BYTE_LEVEL_SPACE "\u0120"
@@ -152,7 +152,7 @@ lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vo
                            struct fault *fault)
 {
     *vocabulary = (struct vocabulary){0};
-    TRY(input_decode(bytes, size, &vocabulary->tokenizer_json, fault));
+    TRY(text_decode(bytes, size, &vocabulary->tokenizer_json, NULL, fault));
     TRY(tree_parse(vocabulary->tokenizer_json, &vocabulary->tree, fault));
     const cJSON *model = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "model");
     if (cJSON_IsObject(model))

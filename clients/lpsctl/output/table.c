@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/output/screen.h"
 #include "core/base/text.h"
 
@@ -26,7 +27,7 @@ table_store(struct table *table, const char *format, va_list arguments)
     char escaped[CELL_SIZE];
     vsnprintf(text, sizeof text, format, arguments);
     text_escape(text, strlen(text), escaped, sizeof escaped);
-    vector_append(&table->cells, escaped, strlen(escaped) + 1, &table->fault);
+    append_or_fail(&table->cells, escaped, strlen(escaped) + 1, &table->fault);
     return screen_width(escaped);
 }
 
@@ -49,7 +50,7 @@ void table_skip(struct table *table, size_t cells)
 
 void table_note(struct table *table, const char *format, ...)
 {
-    vector_append(&table->cells, &(char){NOTE_MARK}, 1, &table->fault);
+    append_or_fail(&table->cells, &(char){NOTE_MARK}, 1, &table->fault);
     va_list arguments;
     va_start(arguments, format);
     table_store(table, format, arguments);

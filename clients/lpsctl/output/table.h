@@ -4,14 +4,15 @@
 
 #include <stdio.h>
 
-#include "clients/lpsctl/base/vector.h"
+#include "core/base/bytes.h"
+#include "core/base/fault.h"
 
 #define TABLE_MAX_COLUMNS 16
 
 struct table {
     const char *const *titles;
     size_t columns;
-    struct vector cells; /* strings, end to end */
+    struct bytes cells; /* strings, end to end */
     size_t cell_count;
     size_t widths[TABLE_MAX_COLUMNS];
     struct fault fault; /* the first, which table_finish reports */

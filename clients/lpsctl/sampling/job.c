@@ -46,11 +46,11 @@ enum {
 static lpsd_code file_load(const char *path, const struct tensor_rules *rules,
                            struct tensor *tensor, struct fault *fault)
 {
-    struct vector content;
+    struct bytes content;
     lpsd_code code = input_read(path, INPUT_MAX_ARRAY_SIZE, &content, fault);
     if (code == LPSD_OK)
         code = input_parse_tensor(content.data, content.size, rules, tensor, fault);
-    free(content.data);
+    bytes_free(&content);
     return fault_within(fault, code, "%s", input_name(path));
 }
 
@@ -253,11 +253,11 @@ static lpsd_code bias_load(const char *text, struct bias *bias, struct fault *fa
 {
     if (*text != '@')
         return bias_parse(text, strlen(text), bias, fault);
-    struct vector content;
+    struct bytes content;
     lpsd_code code = input_read(text + 1, INPUT_MAX_TEXT_SIZE, &content, fault);
     if (code == LPSD_OK)
         code = bias_parse(content.data, content.size, bias, fault);
-    free(content.data);
+    bytes_free(&content);
     return fault_within(fault, code, "%s", input_name(text + 1));
 }
 
@@ -286,11 +286,11 @@ static lpsd_code job_read_vocabulary(struct job *job)
     const char *path = job->options->values[OPT_TOKENIZER];
     if (!path)
         return LPSD_OK;
-    struct vector content;
+    struct bytes content;
     lpsd_code code = input_read(path, INPUT_MAX_TEXT_SIZE, &content, job->fault);
     if (code == LPSD_OK)
         code = vocabulary_parse(content.data, content.size, &job->vocabulary, job->fault);
-    free(content.data);
+    bytes_free(&content);
     return fault_within(job->fault, code, "--tokenizer: %s", input_name(path));
 }
 

@@ -32,7 +32,7 @@ static lpsd_code job_read_ids(struct job *job, enum option option, struct tensor
 static lpsd_code job_open_token_list(struct job *job, lpsd_tokenizer_source source)
 {
     const struct vocabulary *vocabulary = &job->vocabulary;
-    struct vector bytes = {0};
+    struct bytes bytes = {0};
     uint32_t *lens = calloc(vocabulary->count, sizeof *lens);
     if (!lens)
         return out_of_memory(job->fault);
@@ -40,10 +40,10 @@ static lpsd_code job_open_token_list(struct job *job, lpsd_tokenizer_source sour
         lens[id] = (uint32_t)vocabulary->words[id].len;
     for (size_t i = 0; i < source.eos_count; i++)
         lens[source.eos[i]] = 0;
-    lpsd_code code = vector_reserve(&bytes, 0, job->fault);
+    lpsd_code code = append_or_fail(&bytes, NULL, 0, job->fault);
     for (uint32_t id = 0; id < vocabulary->count && code == LPSD_OK; id++)
         if (lens[id] > 0)
-            code = vector_append(&bytes, vocabulary->words[id].bytes, lens[id], job->fault);
+            code = append_or_fail(&bytes, vocabulary->words[id].bytes, lens[id], job->fault);
 
     source.token_count = vocabulary->count;
     source.token_bytes = bytes.data;

@@ -25,7 +25,7 @@ enum exit_status {
     EXIT_OTHER = 4
 };
 
-static const struct command *const COMMANDS[] = {
+static const struct ctl_command *const COMMANDS[] = {
     &SAMPLE_COMMAND, &EXPLAIN_COMMAND,    &FILTER_COMMAND, &MASK_COMMAND, &SCORE_COMMAND,
     &VERIFY_COMMAND, &CONSTRAINT_COMMAND, &STATUS_COMMAND, &TOP_COMMAND,  &HEALTH_COMMAND,
     &DOCTOR_COMMAND, &METRICS_COMMAND,    &BENCH_COMMAND,
@@ -48,9 +48,9 @@ static void usage_print(FILE *stream)
 }
 
 static lpsd_code command_run(const char *name, int count, char **arguments, bool help,
-                             struct outcome *outcome)
+                             struct ctl_outcome *outcome)
 {
-    const struct command *command = NULL;
+    const struct ctl_command *command = NULL;
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
         if (strcmp(name, COMMANDS[i]->name) == 0)
             command = COMMANDS[i];
@@ -70,7 +70,7 @@ static lpsd_code command_run(const char *name, int count, char **arguments, bool
 }
 
 /* Options may stand before the command too. */
-static lpsd_code arguments_run(int count, char **arguments, struct outcome *outcome)
+static lpsd_code arguments_run(int count, char **arguments, struct ctl_outcome *outcome)
 {
     bool help = count > 0 && strcmp(arguments[0], "help") == 0;
     count -= help;
@@ -109,7 +109,7 @@ static enum exit_status exit_status_of(lpsd_code code)
 int main(int argc, char **argv)
 {
     screen_init();
-    struct outcome outcome = {0};
+    struct ctl_outcome outcome = {0};
     lpsd_code code = arguments_run(argc - 1, argv + 1, &outcome);
     if ((fflush(stdout) != 0 || ferror(stdout)) && code == LPSD_OK)
         code = fault_errno(&outcome.fault, LPSD_INTERNAL_ERROR, "cannot write the output");

@@ -10,19 +10,22 @@
 #include "clients/lpsctl/input/scanner.h"
 #include "core/base/clock.h"
 
-#define HELP_COLUMN 26
+#define HELP_COLUMN 28
 #define MAX_DURATION_NS 1e18
+#define MAX_NAME_SIZE 32
 
 struct option_spec {
-    const char *name;
+    char name[MAX_NAME_SIZE]; /* empty for an argument that needs no option of its own */
     const char *value;
     unsigned commands;
     const char *help;
+    const char *(*value_name)(int);
 };
 
-static const struct option_spec SPECS[OPTION_COUNT] = {
+/* options.def's lines, and then those that specs_complete adds. */
+static struct option_spec specs[OPTION_COUNT] = {
 #define SECTION(title)
-#define OPTION(id, name, value, commands, help) {name, value, commands, help},
+#define OPTION(id, name, value, commands, help) {name, value, commands, help, NULL},
 #include "clients/lpsctl/options.def"
 #undef OPTION
 #undef SECTION
@@ -37,9 +40,72 @@ static const char *const TITLES[] = {
 #undef SECTION
 };
 
+static enum option argument_options[ARGUMENT_COUNT];
+
+/* Whether users give the argument as it is. A list's three columns, the constraints and the biases
+ * are built from other options. */
+static bool argument_is_parameter(size_t id)
+{
+    for (size_t back = 1; back <= 3 && back <= id; back++)
+        if (argument_table[id - back].flags & ARGUMENT_LIST)
+            return false;
+    const struct argument *argument = &argument_table[id];
+    return (argument->shape == SHAPE_COLUMN || argument->flags & ARGUMENT_LIST) &&
+           id != ARGUMENT_ID(constraints) && id != ARGUMENT_ID(bias_ids);
+}
+
+static struct option_spec spec_of_argument(const struct argument *argument)
+{
+    static const unsigned commands[OP_END] = {[LPSD_OP_SAMPLE] = FOR_SAMPLE | FOR_EXPLAIN,
+                                              [LPSD_OP_FILTER] = FOR_FILTER,
+                                              [LPSD_OP_APPLY_TOKEN_BITMASK] = FOR_MASK,
+                                              [LPSD_OP_SCORE] = FOR_SCORE,
+                                              [LPSD_OP_VERIFY] = FOR_VERIFY};
+    struct option_spec spec = {.value = "N", .help = "a whole number"};
+    if (argument->value_name)
+        spec = (struct option_spec){.value = "NAME", .help = "one of"};
+    else if (argument->flags & ARGUMENT_LIST)
+        spec = (struct option_spec){.value = "LIST", .help = "token ids"};
+    else if (argument->flags & ARGUMENT_REAL)
+        spec = (struct option_spec){.value = "X", .help = "a number"};
+    for (size_t i = 0; argument->name[i] && i + 1 < MAX_NAME_SIZE; i++)
+        spec.name[i] = (char)(argument->name[i] == '_' ? '-' : argument->name[i]);
+    for (unsigned op = 0; op < OP_END; op++)
+        spec.commands |= argument->ops & BIT(op) ? commands[op] : 0;
+    return spec;
+}
+
+/* Runs before main, and finds or makes the option of each parameter. */
+__attribute__((constructor)) static void specs_complete(void)
+{
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
+        argument_options[id] = OPTION_COUNT;
+        if (!argument_is_parameter(id))
+            continue;
+        struct option_spec spec = spec_of_argument(&argument_table[id]);
+        enum option option = 0;
+        while (option < OPT_FIRST_ARGUMENT && strcmp(specs[option].name, spec.name) != 0)
+            option++;
+        if (option == OPT_FIRST_ARGUMENT)
+            specs[option += id] = spec;
+        specs[option].value_name = argument_table[id].value_name;
+        argument_options[id] = option;
+    }
+}
+
+enum option option_of_argument(size_t id)
+{
+    return argument_options[id];
+}
+
 const char *option_name(enum option option)
 {
-    return SPECS[option].name;
+    return specs[option].name;
+}
+
+bool option_is_switch(enum option option)
+{
+    return !specs[option].value;
 }
 
 /* Names are never abbreviated, so a new option breaks no script. top_k is taken for top-k. */
@@ -51,13 +117,13 @@ static enum option option_find(const char *argument)
         return OPTION_COUNT;
     enum option option = 0;
     for (; option < OPTION_COUNT; option++) {
-        const char *name = SPECS[option].name;
+        const char *name = specs[option].name;
         const char *at = argument + 2;
         while (*name && *name == (*at == '_' ? '-' : *at)) {
             name++;
             at++;
         }
-        if (!*name && (!*at || *at == '='))
+        if (name != specs[option].name && !*name && (!*at || *at == '='))
             break;
     }
     return option;
@@ -68,17 +134,17 @@ int option_span(const char *argument)
     enum option option = option_find(argument);
     if (option == OPTION_COUNT)
         return 0;
-    return SPECS[option].value && !strchr(argument, '=') ? 2 : 1;
+    return specs[option].value && !strchr(argument, '=') ? 2 : 1;
 }
 
-static lpsd_code options_take(const struct command *command, const char *argument, const char *next,
-                              struct options *options, struct fault *fault)
+static lpsd_code options_take(const struct ctl_command *command, const char *argument,
+                              const char *next, struct options *options, struct fault *fault)
 {
     enum option option = option_find(argument);
-    if (option == OPTION_COUNT || !(SPECS[option].commands & command->bit))
+    if (option == OPTION_COUNT || !(specs[option].commands & command->bit))
         return refuse(fault, "%s has no option %.*s; see lpsctl %s --help", command->name,
                       (int)strcspn(argument, "="), argument, command->name);
-    const struct option_spec *spec = &SPECS[option];
+    const struct option_spec *spec = &specs[option];
     const char *equals = strchr(argument, '=');
     if (equals && !spec->value)
         return refuse(fault, "--%s takes no value", spec->name);
@@ -90,7 +156,7 @@ static lpsd_code options_take(const struct command *command, const char *argumen
     return LPSD_OK;
 }
 
-lpsd_code options_parse(const struct command *command, int count, char *const *arguments,
+lpsd_code options_parse(const struct ctl_command *command, int count, char *const *arguments,
                         struct options *options, struct fault *fault)
 {
     bool only_operands = false;
@@ -112,27 +178,40 @@ lpsd_code options_parse(const struct command *command, int count, char *const *a
     return LPSD_OK;
 }
 
-void options_print_help(const struct command *command, FILE *stream)
+/* Prints the option if the command takes it, after `*title` if that is not yet printed. */
+static void spec_print(const struct option_spec *spec, const struct ctl_command *command,
+                       const char **title, FILE *stream)
+{
+    if (!(spec->commands & command->bit))
+        return;
+    if (*title)
+        fprintf(stream, "\n%s:\n", *title);
+    *title = NULL;
+    int used = fprintf(stream, "  --%s %s ", spec->name, spec->value ? spec->value : "");
+    fprintf(stream, "%*s%s", used < HELP_COLUMN ? HELP_COLUMN - used : 1, "", spec->help);
+    char choices[CHOICES_TEXT_SIZE];
+    if (spec->value_name)
+        fprintf(stream, ": %s (default)%s", spec->value_name(0),
+                choices_text(spec->value_name, choices) + strlen(spec->value_name(0)));
+    fputc('\n', stream);
+}
+
+void options_print_help(const struct ctl_command *command, FILE *stream)
 {
     fprintf(stream, "Usage: lpsctl %s%s%s [OPTION]...\n\n%s", command->name,
             command->operand ? " " : "", command->operand ? command->operand : "",
             command->description);
     const char *title = NULL;
-    const struct option_spec *next = SPECS;
+    const struct option_spec *next = specs;
     for (size_t i = 0; i < COUNT_OF(TITLES); i++) {
-        if (TITLES[i]) {
+        if (TITLES[i])
             title = TITLES[i];
-            continue;
-        }
-        const struct option_spec *spec = next++;
-        if (!(spec->commands & command->bit))
-            continue;
-        if (title)
-            fprintf(stream, "\n%s:\n", title);
-        title = NULL;
-        int used = fprintf(stream, "  --%s %s", spec->name, spec->value ? spec->value : "");
-        fprintf(stream, "%*s%s\n", HELP_COLUMN - used, "", spec->help);
+        else
+            spec_print(next++, command, &title, stream);
     }
+    title = "More parameters, which sampling.md defines";
+    while (next < specs + OPTION_COUNT)
+        spec_print(next++, command, &title, stream);
     if (command->bit & FOR_LOGITS)
         fputs(
             "\nA FILE is .npy or JSON, and - is standard input. A parameter is one value for all\n"

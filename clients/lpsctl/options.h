@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "core/base/fault.h"
+#include "core/batch/arguments.h"
 
 /* Each command is a bit, so that an option can name those that take it. */
 enum {
@@ -38,7 +39,9 @@ enum option {
 #include "clients/lpsctl/options.def"
 #undef OPTION
 #undef SECTION
-    OPTION_COUNT
+    /* An option follows for each argument of lpsd_batch; see option_of_argument. */
+    OPT_FIRST_ARGUMENT,
+    OPTION_COUNT = OPT_FIRST_ARGUMENT + ARGUMENT_COUNT
 };
 
 struct options {
@@ -46,30 +49,36 @@ struct options {
     const char *values[OPTION_COUNT]; /* NULL if not given; "" for a switch */
 };
 
-struct outcome {
+struct ctl_outcome {
     struct fault fault;
     bool check_failed; /* the command did its work, and has reported what is wrong */
 };
 
-struct job;
+struct ctl_job;
 
-struct command {
+struct ctl_command {
     const char *name;
     unsigned bit;
     const char *operand; /* its name, or NULL if the command takes none */
     const char *summary;
     const char *description;
     /* One of the two. `work` gets the options already read into a job. */
-    lpsd_code (*run)(const struct options *options, struct outcome *outcome);
-    lpsd_code (*work)(struct job *job, struct outcome *outcome);
+    lpsd_code (*run)(const struct options *options, struct ctl_outcome *outcome);
+    lpsd_code (*work)(struct ctl_job *job, struct ctl_outcome *outcome);
 };
 
-lpsd_code options_parse(const struct command *command, int count, char *const *arguments,
+lpsd_code options_parse(const struct ctl_command *command, int count, char *const *arguments,
                         struct options *options, struct fault *fault);
-void options_print_help(const struct command *command, FILE *stream);
+void options_print_help(const struct ctl_command *command, FILE *stream);
 
 /* Without the dashes. */
 const char *option_name(enum option option);
+
+bool option_is_switch(enum option option);
+
+/* The option that sets a column or a list of lpsd_batch, or OPTION_COUNT for any other argument.
+ * The option has the argument's name, and needs no line in options.def except to describe it. */
+enum option option_of_argument(size_t id);
 
 /* How many arguments the option that `argument` names takes up, or 0 if it names none. */
 int option_span(const char *argument);

@@ -66,7 +66,7 @@ $(WHEEL_ENV)/bin/auditwheel:
 	$(PYTHON) -m venv $(WHEEL_ENV)
 	$(WHEEL_ENV)/bin/pip install --quiet --disable-pip-version-check auditwheel patchelf
 
-# auditwheel copies libuv, cJSON and PCRE2 into the wheel, so its target needs only the C library.
+# auditwheel copies the shared libraries into the wheel, so its target needs only the C library.
 wheel: $(PYTHON_PACKAGE) $(WHEEL_ENV)/bin/auditwheel ## build a self-contained wheel in build/dist
 	rm -rf $(BUILD)/dist $(BUILD)/setuptools
 	+WITH_LICENCES=1 $(WHEEL_ENV)/bin/pip wheel --quiet --disable-pip-version-check --no-deps \

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for lpsctl. Commands and options are read from --help, so they match the program.
+# Completion for lpsctl. Commands, options and choices are read from --help, so they match the program.
 
 _lpsctl()
 {
@@ -10,24 +10,17 @@ _lpsctl()
         [[ -z $command && $'\n'$commands$'\n' == *$'\n'"$word"$'\n'* ]] && command=$word
     done
 
-    case $previous in
-    --order) words='joint hf vllm llamacpp' ;;
-    --top-p-rule) words='cover exceed within' ;;
-    --logprobs-mode) words='raw masked scaled processed' ;;
-    --shape) words='chat prose flat' ;;
-    --dtype) words='f32 f16 bf16' ;;
-    --transport) words='ring socket' ;;
-    --backend) words='auto cpu cuda' ;;
-    *)
-        if [[ $current == -* ]]; then
-            words=$("$program" ${command:+"$command"} --help 2>/dev/null |
-                sed -n 's/^  \(--[a-z-]*\).*/\1/p')
-        elif [[ -z $command && $previous != --socket ]]; then
-            words=$commands
-        fi
-        ;;
-    esac
-    mapfile -t COMPREPLY < <(compgen -W "${words-}" -- "$current")
+    # The help of an option that takes a NAME ends in its choices: "a (default), b or c".
+    words=$("$program" "${command:-sample}" --help 2>/dev/null |
+        sed -n "s/^  ${previous//[^a-z-]/} NAME  *//p" |
+        sed 's/.*: //; s/ (default)//; s/,\| or / /g')
+    if [[ $current == -* ]]; then
+        words=$("$program" ${command:+"$command"} --help 2>/dev/null |
+            sed -n 's/^  \(--[a-z-]*\).*/\1/p')
+    elif [[ -z $command$words && $previous != --socket ]]; then
+        words=$commands
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }
 
 complete -o default -F _lpsctl lpsctl

@@ -160,17 +160,8 @@ def vocabulary():
     return [*tokenizer(), '{"Ġthe": 9, "Ċ": 2, "\\u0000": 3}'.encode(), b'["a", " b", "<0x0A>"]']
 
 
-def http():
-    return [
-        b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nAccept: text/plain\r\n\r\n",
-        b"HEAD /metrics?name=up HTTP/1.0\n\n",
-        b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}",
-        b"GET /metrics HTTP/1.1\r\nCookie: ".ljust(8192, b"x"),
-    ]
-
-
 def main():
-    named = (packet, ring, config, npy, tokenizer, vocabulary, http)
+    named = (packet, ring, config, npy, tokenizer, vocabulary)
     makers = {make.__name__: make for make in named}
     for target, make in {**makers, "json": numbers}.items():
         folder = Path(sys.argv[1], target)

@@ -39,7 +39,13 @@ def man_tags(page):
 @pytest.mark.parametrize("page", ["lpsd.8", "lpsctl.1"])
 def test_man_pages_list_the_options(page):
     flags = set().union(*(help_flags(words) for words in INVOCATIONS if words[0] == page[:-2]))
-    assert set(re.findall(r"--[a-z-]+", man_tags(page))) == flags
+    listed = set(re.findall(r"--[a-z-]+", man_tags(page)))
+    assert listed <= flags
+    # lpsctl's page leaves the rarer parameters of a batch to --help and sampling.md.
+    table = (ctl.ROOT / "core/batch/arguments.def").read_text().replace("_", "-")
+    assert {flag[2:] for flag in flags - listed} <= set(
+        re.findall(r"^[A-Z]+\(([\w-]+)", table, re.M)
+    )
 
 
 def test_man_pages_list_the_commands_and_functions():
@@ -108,3 +114,11 @@ def test_both_shells_complete_the_choices_that_help_names(command):
         choices = re.split(", | or ", line.rpartition(": ")[2].replace(" (default)", ""))
         assert bash_offers("lpsctl", command, flag, "") == choices
         assert re.search(rf"^{flag}=.*:\({' '.join(choices)}\)$", specs, re.M)
+
+
+def test_every_column_and_list_of_a_batch_is_an_option():
+    table = (ctl.ROOT / "core/batch/arguments.def").read_text().replace("_", "-")
+    names = re.findall(r"^(?:LIST\((?=[\w-]+,)|ARGUMENT\((?=[\w-]+, +COLUMN))([\w-]+)", table, re.M)
+    flags = set().union(*(help_flags(["lpsctl", command]) for command in COMMANDS))
+    assert "top-k" in names
+    assert {name for name in names if f"--{name}" not in flags} == {"bias-ids", "constraints"}

@@ -97,11 +97,11 @@ def test_bad_scrapers_hold_up_no_other(daemon):
         for first_bytes in [b"", b"GET /met", b"\0\xff\x16", b"GET /metrics HTTP/1.1\r\n\r\n"] * 30:
             connect(first_bytes)
         connect(b"GET /metrics HTTP/1.1\r\n\r\n").close()
-        assert connect(b"GET /" + b"a" * 20_000).recv(100).startswith(b"HTTP/1.1 431")
+        assert connect(b"GET /" + b"a" * 20_000).recv(100).startswith(b"HTTP/1.1 400")
         slow = connect(b"GET /metrics HTTP/1.0\r\n")
         assert fetch(port)[0] == 200
         slow.sendall(b"\r\n")
-        assert slow.recv(100).startswith(b"HTTP/1.1 200")
+        assert slow.recv(100).startswith(b"HTTP/1.0 200")
 
 
 @pytest.mark.parametrize("address", ["", "http", "65536", "127.0.0.1", "127.0.0.1:-1"])

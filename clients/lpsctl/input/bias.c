@@ -18,7 +18,7 @@ static lpsd_code number_read(struct scanner *scanner, bool is_id, struct number 
     return scanner_expected(scanner, is_id ? "a token id" : "a number");
 }
 
-static lpsd_code bias_read_pair(struct bias *bias, struct scanner *scanner)
+static lpsd_code bias_read_pair(struct bias_lists *bias, struct scanner *scanner)
 {
     struct number id;
     struct number number;
@@ -32,7 +32,7 @@ static lpsd_code bias_read_pair(struct bias *bias, struct scanner *scanner)
 }
 
 /* Reads pairs up to `end`, which it leaves. */
-static lpsd_code bias_read_pairs(struct bias *bias, struct scanner *scanner, char end)
+static lpsd_code bias_read_pairs(struct bias_lists *bias, struct scanner *scanner, char end)
 {
     while (scanner_peek(scanner) != end) {
         TRY(bias_read_pair(bias, scanner));
@@ -42,7 +42,7 @@ static lpsd_code bias_read_pairs(struct bias *bias, struct scanner *scanner, cha
     return LPSD_OK;
 }
 
-static lpsd_code bias_read_row(struct bias *bias, struct scanner *scanner, bool bare)
+static lpsd_code bias_read_row(struct bias_lists *bias, struct scanner *scanner, bool bare)
 {
     int64_t start = (int64_t)(bias->ids.size / sizeof start);
     if (scanner_take(scanner, '{')) {
@@ -58,7 +58,7 @@ static lpsd_code bias_read_row(struct bias *bias, struct scanner *scanner, bool 
     return append_or_fail(&bias->lens, &len, sizeof len, scanner->fault);
 }
 
-static lpsd_code bias_read(struct bias *bias, struct scanner *scanner)
+static lpsd_code bias_read(struct bias_lists *bias, struct scanner *scanner)
 {
     if (!scanner_peek(scanner))
         return scanner_expected(scanner, "biases, or {} for none");
@@ -74,9 +74,9 @@ static lpsd_code bias_read(struct bias *bias, struct scanner *scanner)
     return scanner_peek(scanner) ? scanner_expected(scanner, "the end") : LPSD_OK;
 }
 
-lpsd_code bias_parse(const void *bytes, size_t size, struct bias *bias, struct fault *fault)
+lpsd_code bias_parse(const void *bytes, size_t size, struct bias_lists *bias, struct fault *fault)
 {
-    *bias = (struct bias){0};
+    *bias = (struct bias_lists){0};
     char *text;
     TRY(text_decode(bytes, size, &text, NULL, fault));
     struct scanner scanner = {text, text, fault};
@@ -86,11 +86,11 @@ lpsd_code bias_parse(const void *bytes, size_t size, struct bias *bias, struct f
     return code;
 }
 
-void bias_free(struct bias *bias)
+void bias_free(struct bias_lists *bias)
 {
     free(bias->ids.data);
     free(bias->values.data);
     free(bias->starts.data);
     free(bias->lens.data);
-    *bias = (struct bias){0};
+    *bias = (struct bias_lists){0};
 }

@@ -7,7 +7,7 @@
 #include "core/base/fault.h"
 
 /* Row r's entries are those from starts[r] on, lens[r] of them. */
-struct bias {
+struct bias_lists {
     struct bytes ids;    /* int64_t */
     struct bytes values; /* double */
     struct bytes starts; /* int64_t */
@@ -16,7 +16,7 @@ struct bias {
 };
 
 /* Release `bias` with bias_free, after a failure too. */
-lpsd_code bias_parse(const void *bytes, size_t size, struct bias *bias, struct fault *fault);
-void bias_free(struct bias *bias);
+lpsd_code bias_parse(const void *bytes, size_t size, struct bias_lists *bias, struct fault *fault);
+void bias_free(struct bias_lists *bias);
 
 #endif

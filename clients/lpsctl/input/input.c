@@ -49,3 +49,14 @@ lpsd_code input_parse_tensor(const void *bytes, size_t size, const struct tensor
     free(text);
     return code;
 }
+
+lpsd_code input_read_tensor(const char *path, const struct tensor_rules *rules,
+                            struct tensor *tensor, struct fault *fault)
+{
+    struct bytes content;
+    lpsd_code code = input_read(path, INPUT_MAX_ARRAY_SIZE, &content, fault);
+    if (code == LPSD_OK)
+        code = input_parse_tensor(content.data, content.size, rules, tensor, fault);
+    bytes_free(&content);
+    return fault_within(fault, code, "%s", input_name(path));
+}

@@ -18,6 +18,10 @@ lpsd_code input_read_text(const char *path, char **text, struct fault *fault);
 lpsd_code input_parse_tensor(const void *bytes, size_t size, const struct tensor_rules *rules,
                              struct tensor *tensor, struct fault *fault);
 
+/* Reads a file as .npy or JSON. Errors name the file. */
+lpsd_code input_read_tensor(const char *path, const struct tensor_rules *rules,
+                            struct tensor *tensor, struct fault *fault);
+
 /* What messages call the path. */
 const char *input_name(const char *path);
 

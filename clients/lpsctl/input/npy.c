@@ -29,7 +29,7 @@ static const struct dtype DTYPES[] = {
     {"i8", 8, LPSD_I64},
 };
 
-struct layout {
+struct npy_layout {
     struct dtype dtype;
     bool big_endian;
     bool fortran;
@@ -55,7 +55,7 @@ static lpsd_code header_find(const char *header, const char *key, const char **v
     return LPSD_OK;
 }
 
-static lpsd_code header_read_dtype(const char *at, struct layout *layout, struct fault *fault)
+static lpsd_code header_read_dtype(const char *at, struct npy_layout *layout, struct fault *fault)
 {
     if (*at != '\'' && *at != '"')
         return refuse(fault, "it holds a structured array; save one field of it");
@@ -96,7 +96,7 @@ static lpsd_code header_read_shape(const char *at, struct tensor *tensor, struct
     return tensor_measure(tensor, fault);
 }
 
-static lpsd_code header_read(const char *header, struct layout *layout, struct tensor *tensor,
+static lpsd_code header_read(const char *header, struct npy_layout *layout, struct tensor *tensor,
                              struct fault *fault)
 {
     const char *value;
@@ -133,7 +133,7 @@ static lpsd_code header_extract(const uint8_t *bytes, size_t size, char **header
     return *header ? LPSD_OK : out_of_memory(fault);
 }
 
-static lpsd_code data_check_size(const uint8_t *data, size_t size, const struct layout *layout,
+static lpsd_code data_check_size(const uint8_t *data, size_t size, const struct npy_layout *layout,
                                  const struct tensor *tensor, struct fault *fault)
 {
     char text[TENSOR_SHAPE_TEXT_SIZE];
@@ -160,7 +160,7 @@ static size_t fortran_index(const struct tensor *tensor, size_t index)
     return position;
 }
 
-static void data_copy(const uint8_t *data, const struct layout *layout, struct tensor *tensor)
+static void data_copy(const uint8_t *data, const struct npy_layout *layout, struct tensor *tensor)
 {
     size_t from_size = layout->dtype.size;
     size_t to_size = lpsd_type_size(tensor->type);
@@ -185,7 +185,7 @@ lpsd_code npy_parse(const void *bytes, size_t size, struct tensor *tensor, struc
     char *header;
     size_t offset;
     TRY(header_extract(bytes, size, &header, &offset, fault));
-    struct layout layout;
+    struct npy_layout layout;
     lpsd_code code = header_read(header, &layout, tensor, fault);
     free(header);
     TRY(code);

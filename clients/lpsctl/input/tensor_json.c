@@ -20,7 +20,7 @@ union cell {
 };
 
 /* Depth 0 is the text itself, a list without brackets. It is dropped if it has one entry. */
-struct reader {
+struct json_reader {
     struct scanner scanner;
     const struct tensor_rules *rules;
     lpsd_type type; /* the narrowest of U8, I64, U64 and F64 that holds the cells so far */
@@ -31,7 +31,7 @@ struct reader {
     bool uneven;
 };
 
-static lpsd_code reader_store(struct reader *reader, struct number number)
+static lpsd_code reader_store(struct json_reader *reader, struct number number)
 {
     union cell *cells = reader->cells.data;
     if (number.type == LPSD_U64 && reader->rules->saturates)
@@ -51,7 +51,7 @@ static lpsd_code reader_store(struct reader *reader, struct number number)
     return append_or_fail(&reader->cells, &cell, sizeof cell, reader->scanner.fault);
 }
 
-static lpsd_code reader_number(struct reader *reader)
+static lpsd_code reader_number(struct json_reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
     const struct tensor_rules *rules = reader->rules;
@@ -80,7 +80,7 @@ static lpsd_code reader_number(struct reader *reader)
     return scanner_expected(scanner, "a number");
 }
 
-static lpsd_code reader_mark_leaf(struct reader *reader, uint32_t depth)
+static lpsd_code reader_mark_leaf(struct json_reader *reader, uint32_t depth)
 {
     if (reader->leaf_depth == UNKNOWN)
         reader->leaf_depth = depth;
@@ -89,7 +89,7 @@ static lpsd_code reader_mark_leaf(struct reader *reader, uint32_t depth)
     return refuse(reader->scanner.fault, "numbers and lists are mixed at one level");
 }
 
-static lpsd_code reader_end_list(struct reader *reader, uint32_t depth, uint32_t len)
+static lpsd_code reader_end_list(struct json_reader *reader, uint32_t depth, uint32_t len)
 {
     if (len == 0)
         TRY(reader_mark_leaf(reader, depth));
@@ -108,9 +108,9 @@ static lpsd_code reader_end_list(struct reader *reader, uint32_t depth, uint32_t
     return leaf ? append_or_fail(&reader->lens, &len, sizeof len, reader->scanner.fault) : LPSD_OK;
 }
 
-static lpsd_code reader_list(struct reader *reader, uint32_t depth);
+static lpsd_code reader_list(struct json_reader *reader, uint32_t depth);
 
-static lpsd_code reader_entry(struct reader *reader, uint32_t depth)
+static lpsd_code reader_entry(struct json_reader *reader, uint32_t depth)
 {
     struct scanner *scanner = &reader->scanner;
     bool null = reader->rules->ragged && scanner_take_null(scanner);
@@ -123,7 +123,7 @@ static lpsd_code reader_entry(struct reader *reader, uint32_t depth)
     return null ? reader_end_list(reader, depth + 1, 0) : reader_list(reader, depth + 1);
 }
 
-static lpsd_code reader_list(struct reader *reader, uint32_t depth)
+static lpsd_code reader_list(struct json_reader *reader, uint32_t depth)
 {
     struct scanner *scanner = &reader->scanner;
     uint32_t len = 0;
@@ -137,7 +137,7 @@ static lpsd_code reader_list(struct reader *reader, uint32_t depth)
 }
 
 /* One value, one list on each line, or the entries of a list without its brackets. */
-static lpsd_code reader_sequence(struct reader *reader)
+static lpsd_code reader_sequence(struct json_reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
     bool bare = reader->rules->bare;
@@ -156,7 +156,7 @@ static lpsd_code reader_sequence(struct reader *reader)
     return reader_end_list(reader, 0, len);
 }
 
-static lpsd_code reader_object(struct reader *reader)
+static lpsd_code reader_object(struct json_reader *reader)
 {
     struct scanner *scanner = &reader->scanner;
     const char *wanted = reader->rules->member ? reader->rules->member : "values";
@@ -185,7 +185,7 @@ static lpsd_code reader_object(struct reader *reader)
     return reader_end_list(reader, 0, 1);
 }
 
-static lpsd_code reader_pad(struct reader *reader, struct tensor *tensor)
+static lpsd_code reader_pad(struct json_reader *reader, struct tensor *tensor)
 {
     const union cell *from = reader->cells.data;
     size_t count = tensor_count(tensor);
@@ -207,7 +207,7 @@ static lpsd_code reader_pad(struct reader *reader, struct tensor *tensor)
     return LPSD_OK;
 }
 
-static lpsd_code reader_finish(struct reader *reader, struct tensor *tensor)
+static lpsd_code reader_finish(struct json_reader *reader, struct tensor *tensor)
 {
     for (uint32_t depth = reader->shape[0] == 1; depth <= reader->leaf_depth; depth++)
         tensor->shape[tensor->dims++] = reader->shape[depth];
@@ -226,7 +226,7 @@ lpsd_code tensor_parse_json(const char *text, const struct tensor_rules *rules,
                             struct tensor *tensor, struct fault *fault)
 {
     *tensor = (struct tensor){0};
-    struct reader reader = {
+    struct json_reader reader = {
         .scanner = {text, text, fault}, .rules = rules, .type = LPSD_U8, .leaf_depth = UNKNOWN};
     memset(reader.shape, 0xff, sizeof reader.shape);
     if (!scanner_peek(&reader.scanner) && !rules->bare)

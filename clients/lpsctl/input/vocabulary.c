@@ -58,18 +58,18 @@ static size_t word_decode(char *word, enum spelling spelling)
     return token_name_plain(word, spelling == SPELLING_PIECES ? PIECE_SPACE : " ", out);
 }
 
-struct entry {
+struct vocabulary_entry {
     double id;
     char *word;
 };
 
 /* An entry is "word": id, "id": "word", a word or [word, score] in its place in a list, or one of
  * a tokenizer.json's added tokens. */
-static bool entry_read(const cJSON *item, uint32_t index, struct entry *entry)
+static bool entry_read(const cJSON *item, uint32_t index, struct vocabulary_entry *entry)
 {
-    *entry = (struct entry){index, cJSON_GetStringValue(item)};
+    *entry = (struct vocabulary_entry){index, cJSON_GetStringValue(item)};
     if (item->string && cJSON_IsNumber(item)) {
-        *entry = (struct entry){item->valuedouble, item->string};
+        *entry = (struct vocabulary_entry){item->valuedouble, item->string};
     } else if (item->string) {
         struct number id;
         entry->id = word_to_number(item->string, &id) ? number_real(id) : -1;
@@ -88,7 +88,7 @@ static lpsd_code vocabulary_measure(struct vocabulary *vocabulary, const cJSON *
 {
     uint32_t index = 0;
     for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
-        struct entry entry;
+        struct vocabulary_entry entry;
         if (!entry_read(item, index++, &entry))
             return refuse(fault,
                           "entry %" PRIu32
@@ -106,7 +106,7 @@ static void vocabulary_place(struct vocabulary *vocabulary, const cJSON *list)
 {
     uint32_t index = 0;
     for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
-        struct entry entry;
+        struct vocabulary_entry entry;
         if (entry_read(item, index++, &entry))
             vocabulary->words[(uint32_t)entry.id].bytes = entry.word;
     }

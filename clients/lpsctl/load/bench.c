@@ -93,7 +93,7 @@ static void result_text(const struct load_plan *plan, const struct load_result *
         puts("\ntokens    all equal an embedded sampler's");
 }
 
-static lpsd_code bench_run(const struct options *options, struct outcome *outcome)
+static lpsd_code bench_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct load_plan plan = load_default_plan();
     struct load_result result = {0};
@@ -104,7 +104,7 @@ static lpsd_code bench_run(const struct options *options, struct outcome *outcom
     return LPSD_OK;
 }
 
-const struct command BENCH_COMMAND = {
+const struct ctl_command BENCH_COMMAND = {
     .name = "bench",
     .bit = FOR_BENCH,
     .summary = "load the daemon from many processes, and time it",

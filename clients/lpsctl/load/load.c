@@ -32,7 +32,7 @@ struct load_board {
     struct report reports[];
 };
 
-struct client {
+struct load_client {
     const struct load *load;
     uint32_t index;
     struct report *report;
@@ -56,7 +56,7 @@ struct load_plan load_default_plan(void)
 
 /* ---- In each client's process ---- */
 
-static lpsd_code client_make_batch(struct client *client, struct fault *fault)
+static lpsd_code client_make_batch(struct load_client *client, struct fault *fault)
 {
     const struct load_plan *plan = &client->load->plan;
     lpsd_batch *batch = &client->batch;
@@ -77,7 +77,7 @@ static lpsd_code client_make_batch(struct client *client, struct fault *fault)
                           fault);
 }
 
-static lpsd_code client_foresee(struct client *client, struct fault *fault)
+static lpsd_code client_foresee(struct load_client *client, struct fault *fault)
 {
     uint32_t rows = client->load->plan.batch;
     client->offsets = rows < KNOWN_TOKENS / 2 ? KNOWN_TOKENS / rows : 2;
@@ -101,7 +101,7 @@ static lpsd_code client_foresee(struct client *client, struct fault *fault)
     return code;
 }
 
-static lpsd_code client_measure(struct client *client, struct fault *fault)
+static lpsd_code client_measure(struct load_client *client, struct fault *fault)
 {
     const struct load_plan *plan = &client->load->plan;
     struct report *report = client->report;
@@ -127,7 +127,7 @@ static lpsd_code client_measure(struct client *client, struct fault *fault)
     }
 }
 
-static lpsd_code client_run(struct client *client, int ready_fd, struct fault *fault)
+static lpsd_code client_run(struct load_client *client, int ready_fd, struct fault *fault)
 {
     struct sampler_choice choice = client->load->plan.sampler;
     choice.options.name = "lpsctl bench";
@@ -145,7 +145,8 @@ static lpsd_code client_run(struct client *client, int ready_fd, struct fault *f
 static _Noreturn void client_main(const struct load *load, uint32_t index, int ready_fd,
                                   pid_t parent)
 {
-    struct client client = {.load = load, .index = index, .report = &load->board->reports[index]};
+    struct load_client client = {
+        .load = load, .index = index, .report = &load->board->reports[index]};
     struct fault fault;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() == parent && client_run(&client, ready_fd, &fault) != LPSD_OK)

@@ -18,7 +18,7 @@ struct prospect {
     uint32_t shown;
 };
 
-static lpsd_code prospect_read(struct prospect *next, const struct job *job)
+static lpsd_code prospect_read(struct prospect *next, const struct ctl_job *job)
 {
     lpsd_constraint *constraint = job->constraint;
     struct fault *fault = job->fault;
@@ -41,7 +41,7 @@ static lpsd_code prospect_read(struct prospect *next, const struct job *job)
     return job_save(job, &next->mask);
 }
 
-static void prospect_json(const struct prospect *next, const struct job *job)
+static void prospect_json(const struct prospect *next, const struct ctl_job *job)
 {
     struct json json = {.stream = stdout};
     json_open(&json, NULL, '{');
@@ -54,7 +54,7 @@ static void prospect_json(const struct prospect *next, const struct job *job)
     json_close(&json, '}');
 }
 
-static void prospect_text(const struct prospect *next, const struct job *job)
+static void prospect_text(const struct prospect *next, const struct ctl_job *job)
 {
     printf("after %" PRIu32 " token%s the output %s\n", next->state.position,
            plural(next->state.position),
@@ -67,7 +67,7 @@ static void prospect_text(const struct prospect *next, const struct job *job)
     job_list_tokens(job, next->forced, next->forced_count, next->forced_count);
 }
 
-static lpsd_code job_show_constraint(struct job *job, struct outcome *outcome)
+static lpsd_code job_show_constraint(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     if (!job->constraint)
         return refuse(&outcome->fault, "constraint needs --json-schema, --regex or --lark");
@@ -80,7 +80,7 @@ static lpsd_code job_show_constraint(struct job *job, struct outcome *outcome)
     return code;
 }
 
-const struct command CONSTRAINT_COMMAND = {
+const struct ctl_command CONSTRAINT_COMMAND = {
     .name = "constraint",
     .bit = FOR_CONSTRAINT,
     .summary = "show which tokens a grammar allows and forces next",

@@ -1,4 +1,4 @@
-/* explain: draws a row's funnel. */
+/* explain: prints a row's filter trace. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "clients/lpsctl/commands.h"
 #include "clients/lpsctl/output/screen.h"
 #include "clients/lpsctl/output/table.h"
-#include "clients/lpsctl/sampling/funnel.h"
+#include "clients/lpsctl/sampling/filter_trace.h"
 
 #define BAR_WIDTH 24
 #define EIGHTHS 8
@@ -41,7 +41,7 @@ static struct short_text show_share(double share)
     return shown;
 }
 
-static struct short_text show_stage(const struct stage *stage)
+static struct short_text show_stage(const struct traced_stage *stage)
 {
     struct short_text shown;
     if (isnan(stage->setting))
@@ -51,11 +51,11 @@ static struct short_text show_stage(const struct stage *stage)
     return shown;
 }
 
-static void stages_text(const struct funnel *funnel, uint32_t vocab)
+static void stages_text(const struct filter_trace *trace, uint32_t vocab)
 {
     uint32_t left = vocab;
-    for (size_t i = 0; i < funnel->stage_count; i++) {
-        const struct stage *stage = &funnel->stages[i];
+    for (size_t i = 0; i < trace->stage_count; i++) {
+        const struct traced_stage *stage = &trace->stages[i];
         if (stage->kept != left)
             printf("  %-18s keeps %s\n", show_stage(stage).text, show_count(stage->kept).text);
         else if (i > 0)
@@ -65,7 +65,7 @@ static void stages_text(const struct funnel *funnel, uint32_t vocab)
     }
 }
 
-static void candidate_text(const struct job *job, struct table *table,
+static void candidate_text(const struct ctl_job *job, struct table *table,
                            const struct candidate *token)
 {
     table_cell(table, "%" PRId64, token->rank);
@@ -79,21 +79,22 @@ static void candidate_text(const struct job *job, struct table *table,
     table_cell(table, "%s", show_share(token->before).text);
 }
 
-static void allowed_text(const struct job *job, const struct funnel *funnel, struct table *table,
-                         const struct candidate *token)
+static void allowed_text(const struct ctl_job *job, const struct filter_trace *trace,
+                         struct table *table, const struct candidate *token)
 {
     candidate_text(job, table, token);
     table_cell(table, "%s", token->cut_by ? "-" : show_share(token->after).text);
-    table_cell(table, "%s%s", bar_draw(token->before / funnel->top[0].before, !token->cut_by).text,
-               token->id == funnel->drawn.id ? " <- drawn" : "");
+    table_cell(table, "%s%s", bar_draw(token->before / trace->top[0].before, !token->cut_by).text,
+               token->id == trace->drawn.id ? " <- drawn" : "");
 }
 
 /* Draws a line for each filter that cuts after a rank from `first` to `last`. */
-static void cuts_text(const struct funnel *funnel, struct table *table, int64_t first, int64_t last)
+static void cuts_text(const struct filter_trace *trace, struct table *table, int64_t first,
+                      int64_t last)
 {
     const char *rule = screen_is_unicode() ? "────────" : "--------";
-    for (size_t i = funnel->stage_count; i-- > 1;) {
-        const struct stage *stage = &funnel->stages[i];
+    for (size_t i = trace->stage_count; i-- > 1;) {
+        const struct traced_stage *stage = &trace->stages[i];
         if (stage->is_filter && stage->kept < stage[-1].kept && stage->kept >= first &&
             stage->kept <= last)
             table_note(table, "%s %s cuts after rank %s %s", rule, show_stage(stage).text,
@@ -101,7 +102,7 @@ static void cuts_text(const struct funnel *funnel, struct table *table, int64_t 
     }
 }
 
-static lpsd_code top_text(const struct job *job, const struct funnel *funnel)
+static lpsd_code top_text(const struct ctl_job *job, const struct filter_trace *trace)
 {
     const char *const titles[] = {
         ">RANK",   ">TOKEN", "<WORD", job->batch.probs.place ? ">INPUT" : ">LOGIT",
@@ -109,54 +110,55 @@ static lpsd_code top_text(const struct job *job, const struct funnel *funnel)
     struct table table;
     table_start(&table, titles);
     int64_t shown = 0;
-    for (size_t i = 0; i < funnel->top_count; i++) {
-        allowed_text(job, funnel, &table, &funnel->top[i]);
-        shown = funnel->top[i].rank;
-        cuts_text(funnel, &table, shown, shown);
+    for (size_t i = 0; i < trace->top_count; i++) {
+        allowed_text(job, trace, &table, &trace->top[i]);
+        shown = trace->top[i].rank;
+        cuts_text(trace, &table, shown, shown);
     }
-    if (funnel->drawn.rank > shown) {
-        if (funnel->drawn.rank > shown + 1)
+    if (trace->drawn.rank > shown) {
+        if (trace->drawn.rank > shown + 1)
             table_note(&table, " ...");
-        allowed_text(job, funnel, &table, &funnel->drawn);
-        cuts_text(funnel, &table, funnel->drawn.rank, funnel->drawn.rank);
-        shown = funnel->drawn.rank;
+        allowed_text(job, trace, &table, &trace->drawn);
+        cuts_text(trace, &table, trace->drawn.rank, trace->drawn.rank);
+        shown = trace->drawn.rank;
     }
-    if (funnel->allowed > shown)
+    if (trace->allowed > shown)
         table_note(&table, " ...");
-    cuts_text(funnel, &table, shown + 1, INT64_MAX);
+    cuts_text(trace, &table, shown + 1, INT64_MAX);
     putchar('\n');
     return table_finish(&table, stdout, job->fault);
 }
 
-static lpsd_code banned_text(const struct job *job, const struct funnel *funnel)
+static lpsd_code banned_text(const struct ctl_job *job, const struct filter_trace *trace)
 {
     const char *const titles[] = {
         ">RANK", ">TOKEN",     "<WORD", job->batch.probs.place ? ">INPUT" : ">LOGIT",
         ">RAW",  "<BANNED BY", NULL};
-    if (funnel->banned_count == 0)
+    if (trace->banned_count == 0)
         return LPSD_OK;
     puts("\nThe input's best tokens that were banned:");
     struct table table;
     table_start(&table, titles);
-    for (size_t i = 0; i < funnel->banned_count; i++) {
-        candidate_text(job, &table, &funnel->banned[i]);
-        table_cell(&table, "%s", funnel->banned[i].cut_by->name);
+    for (size_t i = 0; i < trace->banned_count; i++) {
+        candidate_text(job, &table, &trace->banned[i]);
+        table_cell(&table, "%s", trace->banned[i].cut_by->name);
     }
     return table_finish(&table, stdout, job->fault);
 }
 
-static lpsd_code funnel_text(const struct job *job, const struct funnel *funnel, uint32_t output)
+static lpsd_code trace_text(const struct ctl_job *job, const struct filter_trace *trace,
+                            uint32_t output)
 {
     printf("Row %" PRIu32 ": %s token%s, seed %" PRIu64 "\n", output, show_count(job->vocab).text,
-           plural(job->vocab), (uint64_t)funnel->seed);
-    stages_text(funnel, job->vocab);
-    if (funnel->status != LPSD_ROW_OK)
+           plural(job->vocab), (uint64_t)trace->seed);
+    stages_text(trace, job->vocab);
+    if (trace->status != LPSD_ROW_OK)
         return LPSD_OK;
-    TRY(top_text(job, funnel));
-    return banned_text(job, funnel);
+    TRY(top_text(job, trace));
+    return banned_text(job, trace);
 }
 
-static void candidate_json(const struct job *job, struct json *json, const char *key,
+static void candidate_json(const struct ctl_job *job, struct json *json, const char *key,
                            const struct candidate *token)
 {
     json_open(json, key, '{');
@@ -169,34 +171,34 @@ static void candidate_json(const struct job *job, struct json *json, const char 
     json_close(json, '}');
 }
 
-static void funnel_json(const struct job *job, const struct funnel *funnel)
+static void trace_json(const struct ctl_job *job, const struct filter_trace *trace)
 {
     struct json json = {.stream = stdout};
     json_open(&json, NULL, '{');
-    json_string(&json, "status", lpsd_status_name(funnel->status));
-    job_json_seed(&json, funnel->seed);
+    json_string(&json, "status", lpsd_status_name(trace->status));
+    job_json_seed(&json, trace->seed);
     json_open(&json, "stages", '[');
-    for (size_t i = 0; i < funnel->stage_count; i++) {
+    for (size_t i = 0; i < trace->stage_count; i++) {
         json_open(&json, NULL, '{');
-        json_string(&json, "name", funnel->stages[i].name);
-        json_integer(&json, "kept", funnel->stages[i].kept);
+        json_string(&json, "name", trace->stages[i].name);
+        json_integer(&json, "kept", trace->stages[i].kept);
         json_close(&json, '}');
     }
     json_close(&json, ']');
-    if (funnel->status == LPSD_ROW_OK)
-        candidate_json(job, &json, "drawn", &funnel->drawn);
+    if (trace->status == LPSD_ROW_OK)
+        candidate_json(job, &json, "drawn", &trace->drawn);
     json_open(&json, "top", '[');
-    for (size_t i = 0; i < funnel->top_count; i++)
-        candidate_json(job, &json, NULL, &funnel->top[i]);
+    for (size_t i = 0; i < trace->top_count; i++)
+        candidate_json(job, &json, NULL, &trace->top[i]);
     json_close(&json, ']');
     json_open(&json, "banned", '[');
-    for (size_t i = 0; i < funnel->banned_count; i++)
-        candidate_json(job, &json, NULL, &funnel->banned[i]);
+    for (size_t i = 0; i < trace->banned_count; i++)
+        candidate_json(job, &json, NULL, &trace->banned[i]);
     json_close(&json, ']');
     json_close(&json, '}');
 }
 
-static lpsd_code job_explain(struct job *job, struct outcome *outcome)
+static lpsd_code job_explain(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     uint32_t output = 0;
     uint32_t top = DEFAULT_TOP;
@@ -206,18 +208,18 @@ static lpsd_code job_explain(struct job *job, struct outcome *outcome)
     TRY(option_count(job->options, OPT_TOP, 1, LPSD_MAX_LOGPROBS, &top, job->fault));
     job_ensure_seed(job);
 
-    struct funnel funnel = {0};
-    TRY(funnel_trace(&funnel, job, output, top));
+    struct filter_trace trace = {0};
+    TRY(filter_trace_run(&trace, job, output, top));
     if (job->options->values[OPT_JSON])
-        funnel_json(job, &funnel);
+        trace_json(job, &trace);
     else
-        TRY(funnel_text(job, &funnel, output));
-    ((int64_t *)job->batch.status.data)[output] = funnel.status;
+        TRY(trace_text(job, &trace, output));
+    ((int64_t *)job->batch.status.data)[output] = trace.status;
     job_report_failures(job, outcome);
     return LPSD_OK;
 }
 
-const struct command EXPLAIN_COMMAND = {
+const struct ctl_command EXPLAIN_COMMAND = {
     .name = "explain",
     .bit = FOR_EXPLAIN,
     .operand = "FILE",

@@ -8,7 +8,7 @@
 #include "clients/lpsctl/sampling/job.h"
 
 /* Fills `ids` with the tokens that an output kept, and gives their number. */
-static uint32_t output_kept(const struct job *job, uint32_t output, uint32_t *ids)
+static uint32_t output_kept(const struct ctl_job *job, uint32_t output, uint32_t *ids)
 {
     int64_t row = array_integer(&job->batch.rows, output, 0, 0);
     if (row < 0 || job_status(job, output) != LPSD_ROW_OK)
@@ -20,7 +20,7 @@ static uint32_t output_kept(const struct job *job, uint32_t output, uint32_t *id
     return count;
 }
 
-static void kept_json(const struct job *job, uint32_t limit, uint32_t *ids)
+static void kept_json(const struct ctl_job *job, uint32_t limit, uint32_t *ids)
 {
     struct json json = {.stream = stdout};
     json_open(&json, NULL, '{');
@@ -37,7 +37,7 @@ static void kept_json(const struct job *job, uint32_t limit, uint32_t *ids)
     json_close(&json, '}');
 }
 
-static void kept_text(const struct job *job, uint32_t limit, uint32_t *ids)
+static void kept_text(const struct ctl_job *job, uint32_t limit, uint32_t *ids)
 {
     for (uint32_t output = 0; output < job->outputs; output++) {
         if (job_status(job, output) != LPSD_ROW_OK) {
@@ -52,7 +52,7 @@ static void kept_text(const struct job *job, uint32_t limit, uint32_t *ids)
     }
 }
 
-static lpsd_code job_strike(struct job *job, struct outcome *outcome,
+static lpsd_code job_strike(struct ctl_job *job, struct ctl_outcome *outcome,
                             lpsd_code (*call)(lpsd_sampler *, const lpsd_batch *))
 {
     uint32_t limit;
@@ -69,17 +69,17 @@ static lpsd_code job_strike(struct job *job, struct outcome *outcome,
     return LPSD_OK;
 }
 
-static lpsd_code job_filter(struct job *job, struct outcome *outcome)
+static lpsd_code job_filter(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     return job_strike(job, outcome, lpsd_filter);
 }
 
-static lpsd_code job_mask(struct job *job, struct outcome *outcome)
+static lpsd_code job_mask(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     return job_strike(job, outcome, lpsd_apply_token_bitmask);
 }
 
-const struct command FILTER_COMMAND = {
+const struct ctl_command FILTER_COMMAND = {
     .name = "filter",
     .bit = FOR_FILTER,
     .operand = "FILE",
@@ -90,7 +90,7 @@ const struct command FILTER_COMMAND = {
     .work = job_filter,
 };
 
-const struct command MASK_COMMAND = {
+const struct ctl_command MASK_COMMAND = {
     .name = "mask",
     .bit = FOR_MASK,
     .operand = "FILE",

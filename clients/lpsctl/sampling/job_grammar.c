@@ -8,7 +8,7 @@
 #include "clients/lpsctl/sampling/job.h"
 
 /* Reads lists of ids as U32. An option that was not given is one empty list. */
-static lpsd_code job_read_ids(struct job *job, enum option option, struct tensor *lists)
+static lpsd_code job_read_ids(struct ctl_job *job, enum option option, struct tensor *lists)
 {
     if (!job->options->values[option])
         return tensor_create(lists, LPSD_U32, 1, 0, job->fault);
@@ -29,7 +29,7 @@ static lpsd_code job_read_ids(struct job *job, enum option option, struct tensor
 }
 
 /* An EOS gets no bytes, so that no text produces it. */
-static lpsd_code job_open_token_list(struct job *job, lpsd_tokenizer_source source)
+static lpsd_code job_open_token_list(struct ctl_job *job, lpsd_tokenizer_source source)
 {
     const struct vocabulary *vocabulary = &job->vocabulary;
     struct bytes bytes = {0};
@@ -56,7 +56,7 @@ static lpsd_code job_open_token_list(struct job *job, lpsd_tokenizer_source sour
     return code;
 }
 
-static lpsd_code job_open_tokenizer(struct job *job, const struct tensor *eos)
+static lpsd_code job_open_tokenizer(struct ctl_job *job, const struct tensor *eos)
 {
     if (eos->rows != 1)
         return refuse(job->fault, "--eos has %" PRIu32 " lists; give one", eos->rows);
@@ -71,7 +71,7 @@ static lpsd_code job_open_tokenizer(struct job *job, const struct tensor *eos)
 }
 
 /* Nothing is committed, so outputs with the same tokens share one constraint. */
-static lpsd_code job_compile(struct job *job, enum option form, const char *text,
+static lpsd_code job_compile(struct ctl_job *job, enum option form, const char *text,
                              const struct tensor *tokens)
 {
     TRY(job_check_count(job, OPT_TOKENS, tokens->rows, "lists"));
@@ -98,7 +98,7 @@ static lpsd_code job_compile(struct job *job, enum option form, const char *text
     return LPSD_OK;
 }
 
-static lpsd_code job_read_grammar(struct job *job, enum option form, char **text)
+static lpsd_code job_read_grammar(struct ctl_job *job, enum option form, char **text)
 {
     const char *value = job->options->values[form];
     if (form == OPT_REGEX || (form == OPT_JSON_SCHEMA && *value == '{')) {
@@ -109,7 +109,7 @@ static lpsd_code job_read_grammar(struct job *job, enum option form, char **text
                         option_name(form), input_name(value));
 }
 
-lpsd_code job_open_constraints(struct job *job)
+lpsd_code job_open_constraints(struct ctl_job *job)
 {
     static const enum option forms[] = {OPT_JSON_SCHEMA, OPT_REGEX, OPT_LARK};
     const char *const *given = job->options->values;

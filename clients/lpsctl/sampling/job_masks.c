@@ -6,12 +6,12 @@
 #include "clients/lpsctl/output/screen.h"
 #include "clients/lpsctl/sampling/job.h"
 
-static lpsd_code job_allocate_bitmask(struct job *job, uint32_t rows, uint32_t tokens)
+static lpsd_code job_allocate_bitmask(struct ctl_job *job, uint32_t rows, uint32_t tokens)
 {
     return job_allocate(job, ARGUMENT_ID(bitmask), LPSD_U32, rows, mask_words(tokens));
 }
 
-static void job_allow(struct job *job, uint32_t row, uint32_t id)
+static void job_allow(struct ctl_job *job, uint32_t row, uint32_t id)
 {
     uint32_t *words = tensor_row(JOB_TENSOR(job, bitmask), row);
     words[id / WORD_BITS] |= UINT32_C(1) << id % WORD_BITS;
@@ -26,7 +26,7 @@ static size_t first_non_flag(const struct tensor *mask)
     return i;
 }
 
-static lpsd_code job_pack_flags(struct job *job, const struct tensor *mask)
+static lpsd_code job_pack_flags(struct ctl_job *job, const struct tensor *mask)
 {
     size_t odd = first_non_flag(mask);
     if (odd < tensor_count(mask))
@@ -48,7 +48,7 @@ static lpsd_code job_pack_flags(struct job *job, const struct tensor *mask)
     return LPSD_OK;
 }
 
-static lpsd_code job_copy_words(struct job *job, const struct tensor *mask)
+static lpsd_code job_copy_words(struct ctl_job *job, const struct tensor *mask)
 {
     if (mask->boolean)
         return job_pack_flags(job, mask);
@@ -74,7 +74,7 @@ static lpsd_code job_copy_words(struct job *job, const struct tensor *mask)
     return LPSD_OK;
 }
 
-static lpsd_code job_pack_ids(struct job *job, const struct tensor *lists)
+static lpsd_code job_pack_ids(struct ctl_job *job, const struct tensor *lists)
 {
     TRY(job_allocate_bitmask(job, lists->rows, job->vocab));
     for (uint32_t row = 0; row < lists->rows; row++) {
@@ -89,7 +89,7 @@ static lpsd_code job_pack_ids(struct job *job, const struct tensor *lists)
     return LPSD_OK;
 }
 
-static lpsd_code job_read_mask(struct job *job, enum option option)
+static lpsd_code job_read_mask(struct ctl_job *job, enum option option)
 {
     struct tensor mask = {0};
     lpsd_code code = option == OPT_ALLOW ? job_read_lists(job, option, &mask)
@@ -98,13 +98,13 @@ static lpsd_code job_read_mask(struct job *job, enum option option)
         code = option == OPT_ALLOW  ? job_pack_ids(job, &mask)
                : option == OPT_MASK ? job_pack_flags(job, &mask)
                                     : job_copy_words(job, &mask);
-        code = fault_within(job->fault, code, "--%s", option_name(option));
+        code = job_blame(job, option, code);
     }
     tensor_free(&mask);
     return code;
 }
 
-static lpsd_code job_repeat_mask_row(struct job *job, int64_t row)
+static lpsd_code job_repeat_mask_row(struct ctl_job *job, int64_t row)
 {
     TRY(job_allocate(job, ARGUMENT_ID(mask_rows), LPSD_I64, job->outputs, job->positions));
     struct tensor *rows = JOB_TENSOR(job, mask_rows);
@@ -113,7 +113,7 @@ static lpsd_code job_repeat_mask_row(struct job *job, int64_t row)
     return LPSD_OK;
 }
 
-static lpsd_code job_read_mask_rows(struct job *job)
+static lpsd_code job_read_mask_rows(struct ctl_job *job)
 {
     struct tensor *rows = JOB_TENSOR(job, mask_rows);
     TRY(job_read_lists(job, OPT_MASK_ROWS, rows));
@@ -127,7 +127,7 @@ static lpsd_code job_read_mask_rows(struct job *job)
     return LPSD_OK;
 }
 
-lpsd_code job_read_masks(struct job *job)
+lpsd_code job_read_masks(struct ctl_job *job)
 {
     static const enum option forms[] = {OPT_MASK, OPT_BITMASK, OPT_ALLOW};
     enum option form;

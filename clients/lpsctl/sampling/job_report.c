@@ -10,12 +10,12 @@
 
 #define MAX_FAILURES_SHOWN 10
 
-lpsd_status job_status(const struct job *job, uint32_t output)
+lpsd_status job_status(const struct ctl_job *job, uint32_t output)
 {
     return (lpsd_status)array_integer(&job->batch.status, output, 0, 0);
 }
 
-void job_report_failures(const struct job *job, struct outcome *outcome)
+void job_report_failures(const struct ctl_job *job, struct ctl_outcome *outcome)
 {
     fflush(stdout);
     uint32_t failures = 0;
@@ -30,13 +30,13 @@ void job_report_failures(const struct job *job, struct outcome *outcome)
     outcome->check_failed = failures > 0;
 }
 
-struct word_text job_show_word(const struct job *job, int64_t id)
+struct word_text job_show_word(const struct ctl_job *job, int64_t id)
 {
     struct word word = vocabulary_word(&job->vocabulary, id);
     return show_word(word.bytes, word.len);
 }
 
-void job_json_token(const struct job *job, struct json *json, int64_t id)
+void job_json_token(const struct ctl_job *job, struct json *json, int64_t id)
 {
     json_integer(json, "token", id);
     struct word word = vocabulary_word(&job->vocabulary, id);
@@ -51,7 +51,7 @@ void job_json_seed(struct json *json, int64_t seed)
     json_string(json, "seed", digits);
 }
 
-void job_list_tokens(const struct job *job, const uint32_t *ids, size_t shown, size_t count)
+void job_list_tokens(const struct ctl_job *job, const uint32_t *ids, size_t shown, size_t count)
 {
     for (size_t i = 0; i < shown; i++) {
         struct word_text word = job_show_word(job, ids[i]);
@@ -60,8 +60,8 @@ void job_list_tokens(const struct job *job, const uint32_t *ids, size_t shown, s
     puts(shown > 0 && shown < count ? ", ..." : "");
 }
 
-void job_json_tokens(const struct job *job, struct json *json, const char *key, const uint32_t *ids,
-                     size_t count)
+void job_json_tokens(const struct ctl_job *job, struct json *json, const char *key,
+                     const uint32_t *ids, size_t count)
 {
     json_open(json, key, '[');
     for (size_t i = 0; i < count; i++) {
@@ -72,19 +72,19 @@ void job_json_tokens(const struct job *job, struct json *json, const char *key, 
     json_close(json, ']');
 }
 
-lpsd_code job_list_limit(const struct job *job, uint32_t *limit)
+lpsd_code job_list_limit(const struct ctl_job *job, uint32_t *limit)
 {
     *limit = job->options->values[OPT_JSON] ? LPSD_MAX_VOCAB : DEFAULT_TOP;
     return option_count(job->options, OPT_TOP, 0, LPSD_MAX_VOCAB, limit, job->fault);
 }
 
-bool job_is_quiet(const struct job *job)
+bool job_is_quiet(const struct ctl_job *job)
 {
     const char *path = job->options->values[OPT_OUTPUT];
     return path && strcmp(path, "-") == 0;
 }
 
-lpsd_code job_save(const struct job *job, const struct tensor *tensor)
+lpsd_code job_save(const struct ctl_job *job, const struct tensor *tensor)
 {
     const char *path = job->options->values[OPT_OUTPUT];
     if (!path)

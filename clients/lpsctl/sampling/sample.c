@@ -15,7 +15,7 @@ struct scored {
     double logprob;
 };
 
-static const lpsd_array *job_ids(const struct job *job)
+static const lpsd_array *job_ids(const struct ctl_job *job)
 {
     return job->batch.token_ids.place ? &job->batch.token_ids : &job->batch.tokens;
 }
@@ -25,7 +25,7 @@ static double logprob_at(const lpsd_array *array, uint32_t row, uint32_t col)
     return real_at(array_row(array, row), array->type, col);
 }
 
-static struct scored token_at(const struct job *job, uint32_t output, uint32_t col)
+static struct scored token_at(const struct ctl_job *job, uint32_t output, uint32_t col)
 {
     struct scored token = {.id = array_integer(job_ids(job), output, col, 0)};
     if (job->batch.rank.place) {
@@ -36,7 +36,7 @@ static struct scored token_at(const struct job *job, uint32_t output, uint32_t c
 }
 
 /* The token of that rank at a position. Its id is -1 past the last. */
-static struct scored top_at(const struct job *job, uint32_t output, uint32_t position,
+static struct scored top_at(const struct ctl_job *job, uint32_t output, uint32_t position,
                             uint32_t rank)
 {
     uint32_t room = job->batch.top_ids.cols / job->positions;
@@ -47,7 +47,7 @@ static struct scored top_at(const struct job *job, uint32_t output, uint32_t pos
                            logprob_at(&job->batch.top_logprobs, output, col)};
 }
 
-static uint32_t token_count(const struct job *job, uint32_t output)
+static uint32_t token_count(const struct ctl_job *job, uint32_t output)
 {
     uint32_t count = job_ids(job)->cols;
     while (count > 0 && array_integer(job_ids(job), output, count - 1, 0) < 0)
@@ -57,7 +57,7 @@ static uint32_t token_count(const struct job *job, uint32_t output)
 
 /* ---- JSON ---- */
 
-static void scored_json(const struct job *job, struct json *json, struct scored token)
+static void scored_json(const struct ctl_job *job, struct json *json, struct scored token)
 {
     job_json_token(job, json, token.id);
     if (job->batch.rank.place) {
@@ -66,7 +66,8 @@ static void scored_json(const struct job *job, struct json *json, struct scored 
     }
 }
 
-static void top_json(const struct job *job, struct json *json, uint32_t output, uint32_t position)
+static void top_json(const struct ctl_job *job, struct json *json, uint32_t output,
+                     uint32_t position)
 {
     if (!job->batch.top_ids.place)
         return;
@@ -80,7 +81,7 @@ static void top_json(const struct job *job, struct json *json, uint32_t output, 
     json_close(json, ']');
 }
 
-static void output_json(const struct job *job, struct json *json, lpsd_op op, uint32_t output)
+static void output_json(const struct ctl_job *job, struct json *json, lpsd_op op, uint32_t output)
 {
     json_string(json, "status", lpsd_status_name(job_status(job, output)));
     if (op != LPSD_OP_SCORE)
@@ -104,7 +105,7 @@ static void output_json(const struct job *job, struct json *json, lpsd_op op, ui
         top_json(job, json, output, 0);
 }
 
-static void results_json(const struct job *job, lpsd_op op)
+static void results_json(const struct ctl_job *job, lpsd_op op)
 {
     struct json json = {.stream = stdout};
     json_open(&json, NULL, '{');
@@ -120,7 +121,7 @@ static void results_json(const struct job *job, lpsd_op op)
 
 /* ---- Text ---- */
 
-static void scored_text(const struct job *job, struct table *table, struct scored token,
+static void scored_text(const struct ctl_job *job, struct table *table, struct scored token,
                         const char *note)
 {
     table_cell(table, "%" PRId64, token.id);
@@ -134,7 +135,8 @@ static void scored_text(const struct job *job, struct table *table, struct score
     table_cell(table, "%s", note);
 }
 
-static void top_text(const struct job *job, struct table *table, uint32_t output, uint32_t position)
+static void top_text(const struct ctl_job *job, struct table *table, uint32_t output,
+                     uint32_t position)
 {
     struct scored token;
     for (uint32_t rank = 1; (token = top_at(job, output, position, rank)).id >= 0; rank++) {
@@ -143,7 +145,7 @@ static void top_text(const struct job *job, struct table *table, uint32_t output
     }
 }
 
-static void output_text(const struct job *job, struct table *table, lpsd_op op, uint32_t output)
+static void output_text(const struct ctl_job *job, struct table *table, lpsd_op op, uint32_t output)
 {
     if (job_status(job, output) != LPSD_ROW_OK) {
         table_cell(table, "%" PRIu32, output);
@@ -164,7 +166,7 @@ static void output_text(const struct job *job, struct table *table, lpsd_op op, 
         top_text(job, table, output, 0);
 }
 
-static lpsd_code results_text(const struct job *job, lpsd_op op)
+static lpsd_code results_text(const struct ctl_job *job, lpsd_op op)
 {
     static const char *const titles[] = {">ROW", ">TOKEN", "<WORD", ">LOGPROB", ">RANK", "<", NULL};
     struct table table;
@@ -176,7 +178,7 @@ static lpsd_code results_text(const struct job *job, lpsd_op op)
 
 /* ---- Running ---- */
 
-static lpsd_code job_want_logprobs(struct job *job, uint32_t tokens)
+static lpsd_code job_want_logprobs(struct ctl_job *job, uint32_t tokens)
 {
     TRY(job_allocate(job, ARGUMENT_ID(logprob), LPSD_F32, job->outputs, tokens));
     TRY(job_allocate(job, ARGUMENT_ID(rank), LPSD_I64, job->outputs, tokens));
@@ -198,7 +200,8 @@ static lpsd_code job_want_logprobs(struct job *job, uint32_t tokens)
     return job_allocate(job, ARGUMENT_ID(top_logprobs), LPSD_F32, job->outputs, cols);
 }
 
-static lpsd_code job_finish(struct job *job, lpsd_op op, lpsd_code code, struct outcome *outcome)
+static lpsd_code job_finish(struct ctl_job *job, lpsd_op op, lpsd_code code,
+                            struct ctl_outcome *outcome)
 {
     TRY(fault_from_library(job->fault, code));
     if (job->options->values[OPT_JSON])
@@ -209,7 +212,7 @@ static lpsd_code job_finish(struct job *job, lpsd_op op, lpsd_code code, struct 
     return LPSD_OK;
 }
 
-static lpsd_code job_want_tokens(struct job *job)
+static lpsd_code job_want_tokens(struct ctl_job *job)
 {
     job_ensure_seed(job);
     TRY(job_allocate(job, ARGUMENT_ID(tokens), LPSD_I64, job->outputs, job->positions));
@@ -217,13 +220,13 @@ static lpsd_code job_want_tokens(struct job *job)
     return scored ? job_want_logprobs(job, job->positions) : LPSD_OK;
 }
 
-static lpsd_code job_sample(struct job *job, struct outcome *outcome)
+static lpsd_code job_sample(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     TRY(job_want_tokens(job));
     return job_finish(job, LPSD_OP_SAMPLE, lpsd_sample(job->sampler, &job->batch), outcome);
 }
 
-static lpsd_code job_verify(struct job *job, struct outcome *outcome)
+static lpsd_code job_verify(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     if (!job->batch.draft_tokens.place)
         return refuse(job->fault, "verify needs --draft-tokens");
@@ -232,7 +235,7 @@ static lpsd_code job_verify(struct job *job, struct outcome *outcome)
     return job_finish(job, LPSD_OP_VERIFY, lpsd_verify(job->sampler, &job->batch), outcome);
 }
 
-static lpsd_code job_place_token_ids(struct job *job, const struct tensor *lists)
+static lpsd_code job_place_token_ids(struct ctl_job *job, const struct tensor *lists)
 {
     TRY(job_check_count(job, OPT_TOKEN_IDS, lists->rows, "lists"));
     if (lists->cols == 0 || lists->cols > LPSD_MAX_LOGPROBS)
@@ -245,7 +248,7 @@ static lpsd_code job_place_token_ids(struct job *job, const struct tensor *lists
     return LPSD_OK;
 }
 
-static lpsd_code job_score(struct job *job, struct outcome *outcome)
+static lpsd_code job_score(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     if (!job->options->values[OPT_TOKEN_IDS])
         return refuse(job->fault, "score needs --token-ids");
@@ -259,7 +262,7 @@ static lpsd_code job_score(struct job *job, struct outcome *outcome)
     return job_finish(job, LPSD_OP_SCORE, lpsd_score(job->sampler, &job->batch), outcome);
 }
 
-const struct command SAMPLE_COMMAND = {
+const struct ctl_command SAMPLE_COMMAND = {
     .name = "sample",
     .bit = FOR_SAMPLE,
     .operand = "FILE",
@@ -269,7 +272,7 @@ const struct command SAMPLE_COMMAND = {
     .work = job_sample,
 };
 
-const struct command SCORE_COMMAND = {
+const struct ctl_command SCORE_COMMAND = {
     .name = "score",
     .bit = FOR_SCORE,
     .operand = "FILE",
@@ -279,7 +282,7 @@ const struct command SCORE_COMMAND = {
     .work = job_score,
 };
 
-const struct command VERIFY_COMMAND = {
+const struct ctl_command VERIFY_COMMAND = {
     .name = "verify",
     .bit = FOR_VERIFY,
     .operand = "FILE",

@@ -1,7 +1,4 @@
 /* doctor: what is not usable, why, and what to do. */
-#include "clients/lpsctl/watching/doctor.h"
-
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,28 +7,12 @@
 #include "clients/lpsctl/commands.h"
 #include "clients/lpsctl/output/json.h"
 #include "clients/lpsctl/output/screen.h"
+#include "clients/lpsctl/watching/doctor_socket.h"
 #include "clients/lpsctl/watching/watch.h"
 #include "grammar/grammar.h"
 #include "kernels/cuda/gpu.h"
 
 static const char *const VERDICTS[] = {"ok", "absent", "failed"};
-
-void finding_set(struct finding *finding, enum verdict verdict, const char *format, ...)
-{
-    finding->verdict = verdict;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(finding->detail, sizeof finding->detail, format, arguments);
-    va_end(arguments);
-}
-
-void finding_advise(struct finding *finding, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(finding->remedy, sizeof finding->remedy, format, arguments);
-    va_end(arguments);
-}
 
 static void socket_check(struct finding *finding, struct watch *watch)
 {
@@ -170,7 +151,7 @@ static void findings_text(const struct finding *findings, size_t count)
     }
 }
 
-static lpsd_code doctor_run(const struct options *options, struct outcome *outcome)
+static lpsd_code doctor_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct watch watch;
     TRY(watch_init(&watch, options, &outcome->fault));
@@ -188,7 +169,7 @@ static lpsd_code doctor_run(const struct options *options, struct outcome *outco
     return LPSD_OK;
 }
 
-const struct command DOCTOR_COMMAND = {
+const struct ctl_command DOCTOR_COMMAND = {
     .name = "doctor",
     .bit = FOR_DOCTOR,
     .summary = "say why the socket, the GPU or the grammar engine is not usable",

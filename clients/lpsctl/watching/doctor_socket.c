@@ -1,4 +1,5 @@
-/* Why a connection to the daemon failed. */
+#include "clients/lpsctl/watching/doctor_socket.h"
+
 #include <errno.h>
 #include <grp.h>
 #include <libgen.h>
@@ -10,7 +11,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "clients/lpsctl/watching/doctor.h"
 #include "lpsd.h"
 
 #define PATH_SIZE sizeof(((struct sockaddr_un *)NULL)->sun_path)

@@ -20,7 +20,7 @@ static lpsd_code health_await(struct watch *watch, uint64_t deadline, struct fau
     }
 }
 
-static lpsd_code health_run(const struct options *options, struct outcome *outcome)
+static lpsd_code health_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct watch watch;
     uint64_t patience = 0;
@@ -44,7 +44,7 @@ static lpsd_code health_run(const struct options *options, struct outcome *outco
     return LPSD_OK;
 }
 
-const struct command HEALTH_COMMAND = {
+const struct ctl_command HEALTH_COMMAND = {
     .name = "health",
     .bit = FOR_HEALTH,
     .summary = "exit with 0 if the daemon samples, and with 1 if not",

@@ -1,4 +1,4 @@
-/* Just enough HTTP to be scraped. No peer can hold up another, or the process's memory. */
+/* Serves one page over HTTP, with libevent. */
 #ifndef LPSCTL_HTTP_H
 #define LPSCTL_HTTP_H
 

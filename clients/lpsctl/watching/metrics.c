@@ -130,7 +130,7 @@ static void scrape_print(void *context, FILE *stream)
     metrics_print(watch_refresh(watch, &fault) == LPSD_OK ? watch->state : NULL, stream);
 }
 
-static lpsd_code metrics_run(const struct options *options, struct outcome *outcome)
+static lpsd_code metrics_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct watch watch;
     TRY(watch_init(&watch, options, &outcome->fault));
@@ -147,7 +147,7 @@ static lpsd_code metrics_run(const struct options *options, struct outcome *outc
     return code;
 }
 
-const struct command METRICS_COMMAND = {
+const struct ctl_command METRICS_COMMAND = {
     .name = "metrics",
     .bit = FOR_METRICS,
     .summary = "print or serve metrics for Prometheus",

@@ -117,7 +117,7 @@ static lpsd_code state_print(const cJSON *state, struct fault *fault)
     return clients_print(state, fault);
 }
 
-static lpsd_code status_run(const struct options *options, struct outcome *outcome)
+static lpsd_code status_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct watch watch;
     TRY(watch_init(&watch, options, &outcome->fault));
@@ -130,7 +130,7 @@ static lpsd_code status_run(const struct options *options, struct outcome *outco
     return code;
 }
 
-const struct command STATUS_COMMAND = {
+const struct ctl_command STATUS_COMMAND = {
     .name = "status",
     .bit = FOR_STATUS,
     .summary = "show the daemon's state and its clients",

@@ -217,7 +217,7 @@ static lpsd_code top_loop(struct top *top, uint64_t interval, uint32_t count, st
     }
 }
 
-static lpsd_code top_run(const struct options *options, struct outcome *outcome)
+static lpsd_code top_run(const struct options *options, struct ctl_outcome *outcome)
 {
     struct fault *fault = &outcome->fault;
     uint64_t interval = NS_PER_S;
@@ -248,7 +248,7 @@ static lpsd_code top_run(const struct options *options, struct outcome *outcome)
     return code;
 }
 
-const struct command TOP_COMMAND = {
+const struct ctl_command TOP_COMMAND = {
     .name = "top",
     .bit = FOR_TOP,
     .summary = "watch the load of each client, live",

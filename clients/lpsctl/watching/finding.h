@@ -1,6 +1,6 @@
-/* What `doctor` finds out. */
-#ifndef LPSCTL_DOCTOR_H
-#define LPSCTL_DOCTOR_H
+/* The result of one of `doctor`'s checks. */
+#ifndef LPSCTL_FINDING_H
+#define LPSCTL_FINDING_H
 
 #include "core/base/fault.h"
 
@@ -21,8 +21,5 @@ void finding_set(struct finding *finding, enum verdict verdict, const char *form
     __attribute__((format(printf, 3, 4)));
 void finding_advise(struct finding *finding, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-
-/* Looks at the path that a connection failed on, and finds the cause. */
-void socket_diagnose(struct finding *finding, const char *path, const struct fault *failure);
 
 #endif

@@ -1,14 +1,14 @@
-/* How one row narrows from all of its tokens to the one that is drawn. It is learnt by calling
- * lpsd_filter with one more argument each time, so it cannot disagree with the sampler. */
-#ifndef LPSCTL_FUNNEL_H
-#define LPSCTL_FUNNEL_H
+/* Which tokens of one row each stage removes. The trace calls lpsd_filter once for each stage, with
+ * that stage's arguments added, so it cannot disagree with the sampler. */
+#ifndef LPSCTL_FILTER_TRACE_H
+#define LPSCTL_FILTER_TRACE_H
 
 #include "clients/lpsctl/sampling/job.h"
+#include "core/batch/stages.h"
 
-#define MAX_STAGES 10
 #define MAX_BANNED_SHOWN 5
 
-struct stage {
+struct traced_stage {
     const char *name;
     double setting; /* NaN if it has none to show */
     bool is_filter; /* it keeps a prefix of the ranking, where the others ban tokens anywhere */
@@ -21,13 +21,13 @@ struct candidate {
     double value;  /* in the input */
     double before; /* its probability before the filters; for a banned one, in the input */
     double after;
-    const struct stage *cut_by; /* NULL if it is kept */
+    const struct traced_stage *cut_by; /* NULL if it is kept */
 };
 
-struct funnel {
-    lpsd_status status; /* unless it is OK, only the stages that leave tokens are known */
+struct filter_trace {
+    lpsd_status status; /* of the row; unless it is OK, only `stages` is filled */
     int64_t seed;
-    struct stage stages[MAX_STAGES];
+    struct traced_stage stages[1 + STAGE_COUNT]; /* the input, and each stage that is on */
     size_t stage_count;
     uint32_t allowed;
     struct candidate drawn;
@@ -37,7 +37,8 @@ struct funnel {
     size_t banned_count;
 };
 
-/* `funnel` starts zeroed. */
-lpsd_code funnel_trace(struct funnel *funnel, struct job *job, uint32_t output, uint32_t top);
+/* `trace` starts zeroed. */
+lpsd_code filter_trace_run(struct filter_trace *trace, struct ctl_job *job, uint32_t output,
+                           uint32_t top);
 
 #endif

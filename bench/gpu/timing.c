@@ -148,7 +148,8 @@ static double time_on_device(const lpsd_batch *batch, bool plain)
     return percentile(times, runs, 50);
 }
 
-static void narrow(struct task *task, uint32_t rows, bool masked, const struct setting *setting)
+static void narrow(struct task *task, uint32_t rows, bool masked,
+                   const struct model_setting *setting)
 {
     lpsd_batch *args = &task->args;
     task->count = args->logits.rows = args->bitmask.rows = rows;
@@ -160,7 +161,7 @@ static void narrow(struct task *task, uint32_t rows, bool masked, const struct s
 
 /* Times the twin's first rows under a setting. */
 static double time_setting(const struct twin *twin, uint32_t rows, bool masked,
-                           const struct setting *setting)
+                           const struct model_setting *setting)
 {
     struct twin cell = *twin;
     narrow(&cell.expected, rows, masked, setting);

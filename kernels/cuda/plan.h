@@ -1,6 +1,6 @@
 /* What the host and the CUDA kernel agree on: its name, its parameter, and the shape of a launch.
  *
- * A team of blocks takes one output at a time: a cluster when outputs are few, else one block. */
+ * A cluster of blocks takes one output at a time. When outputs are many, a cluster is one block. */
 #ifndef LPSD_CUDA_PLAN_H
 #define LPSD_CUDA_PLAN_H
 
@@ -27,7 +27,7 @@ struct plan_params {
     uint64_t jobs;    /* with several jobs: the device address of their array */
     uint64_t scratch; /* the device address of plan.scratch_bytes, aligned to 16 */
 
-    uint64_t slot_bytes; /* of scratch for each team */
+    uint64_t slot_bytes; /* of scratch for each cluster */
     uint32_t job_count;
     uint32_t outputs;             /* of all jobs */
     uint32_t ends[PLAN_MAX_JOBS]; /* outputs up to and including each job's */
@@ -44,7 +44,7 @@ struct plan_device {
     uint32_t force_cluster; /* a power of two; max_cluster still holds */
 };
 
-struct plan {
+struct launch_plan {
     uint32_t blocks;  /* the grid's x; 0 if there is nothing to launch */
     uint32_t threads; /* the block's x */
     uint32_t cluster; /* the cluster's x; 1 needs no launch attribute */
@@ -56,10 +56,10 @@ struct plan {
 };
 
 /* Plans one launch for 1 to PLAN_MAX_JOBS jobs. It reads none of their arrays. */
-void plan_make(struct plan *plan, const struct plan_device *device, const struct plan_job *jobs,
-               uint32_t job_count);
+void plan_make(struct launch_plan *plan, const struct plan_device *device,
+               const struct plan_job *jobs, uint32_t job_count);
 
-/* A team's scratch: PLAN_BITMAPS bitmaps of the vocabulary, then 32 bits for each token. */
+/* A cluster's scratch: PLAN_BITMAPS bitmaps of the vocabulary, then 32 bits for each token. */
 #define PLAN_BITMAPS 3
 #define PLAN_BITMAP_WORDS(vocab) (((vocab) + 31) / 32)
 

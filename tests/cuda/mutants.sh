@@ -20,11 +20,11 @@ expect_caught() {
 
 "$program" small 0 8
 if [[ $sanitizer == tsan ]]; then
-    for function in bins_clear output_open team_run; do
+    for function in bins_clear output_open cluster_run; do
         expect_caught "$function" 'ThreadSanitizer: data race'
     done
 else
-    for function in once sums_accumulate list_sort_short bins_clear team_sync; do
+    for function in once sums_accumulate list_sort_short bins_clear cluster_sync; do
         expect_caught "$function" 'force_threads=|ERROR: AddressSanitizer'
     done
     expect_caught overread 'ERROR: AddressSanitizer: (heap-buffer-overflow|unknown-crash)'

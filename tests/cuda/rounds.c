@@ -63,13 +63,13 @@ static bool pairs_agree(struct pairs *pairs, round_runner *run, struct fault *wh
     return agree;
 }
 
-static void shape_pick(struct round *round, struct dice *dice, uint32_t team_threads)
+static void shape_pick(struct round *round, struct dice *dice, uint32_t cluster_threads)
 {
     do {
         round->threads =
             (uint32_t)DICE_PICK(dice, 0, 32, 32, 64, 96, 128, 256, 384, PLAN_MAX_THREADS);
         round->cluster = round->threads ? (uint32_t)DICE_PICK(dice, 1, 1, 1, 2, 4, 8) : 0;
-    } while (round->threads * round->cluster > team_threads);
+    } while (round->threads * round->cluster > cluster_threads);
 }
 
 bool rounds_agree(round_runner *run, struct round_limits limits, uint64_t first, uint64_t end,
@@ -78,7 +78,7 @@ bool rounds_agree(round_runner *run, struct round_limits limits, uint64_t first,
     for (uint64_t seed = first; seed < end; seed++) {
         struct dice dice = {~seed, 0};
         struct pairs pairs = {0};
-        shape_pick(&pairs.round, &dice, limits.team_threads);
+        shape_pick(&pairs.round, &dice, limits.cluster_threads);
         for (uint32_t left = (uint32_t)DICE_PICK(&dice, 1, 1, 2, ROUND_MAX_JOBS); left > 0;
              left--) {
             lpsd_op op = (lpsd_op)DICE_PICK(&dice, LPSD_OP_SAMPLE, LPSD_OP_SAMPLE, LPSD_OP_SAMPLE,
@@ -224,7 +224,7 @@ static const struct extreme {
     {LPSD_OP_SAMPLE, 2, 128256, edit_long_history, 0, 0},
     {LPSD_OP_SCORE, 2, 32000, edit_most_scored, 128, 4},
     {LPSD_OP_SAMPLE, 2, 2, edit_only_stop_ids, 0, 0},
-    {LPSD_OP_SAMPLE, 300, 61, NULL, 0, 0}, /* more outputs than teams */
+    {LPSD_OP_SAMPLE, 300, 61, NULL, 0, 0}, /* more outputs than clusters */
 };
 
 bool extremes_agree(round_runner *run, struct fault *why)

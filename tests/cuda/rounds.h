@@ -19,12 +19,12 @@ typedef lpsd_code round_runner(const struct round *round, struct fault *fault);
 /* What rounds are made of. */
 struct round_limits {
     uint32_t vocab;
-    uint32_t team_threads;
+    uint32_t cluster_threads;
 };
 
 /* Each returns false with the reason in `why`. */
 
-/* Every operation, type and parameter, mixed, in teams of every shape: seeds [first, end). */
+/* Every operation, type and parameter, mixed, in clusters of every shape: seeds [first, end). */
 bool rounds_agree(round_runner *run, struct round_limits limits, uint64_t first, uint64_t end,
                   struct fault *why);
 

@@ -12,14 +12,14 @@
 #define CLAIMED_SIZE ((size_t)1 << 30)
 #define MARK UINT32_C(0x600dda7a)
 
-struct packet {
+struct share_packet {
     struct gpu_share share;
     struct iovec part;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct msghdr message;
 };
 
-static void packet_prepare(struct packet *packet)
+static void packet_prepare(struct share_packet *packet)
 {
     packet->part = (struct iovec){&packet->share, sizeof packet->share};
     packet->message = (struct msghdr){.msg_iov = &packet->part,
@@ -32,7 +32,7 @@ static void offer(int channel, int index)
 {
     struct gpu *gpu;
     struct gpu_memory *memory;
-    struct packet packet = {0};
+    struct share_packet packet = {0};
     CHECK_GPU(gpu_shared(index, &gpu, &rig.fault));
     CHECK_GPU(gpu_memory_new(gpu, HONEST_SIZE, &memory, &rig.fault));
     CHECK_GPU(gpu_memory_export(memory, &packet.share, &rig.fault));
@@ -50,7 +50,7 @@ static void offer(int channel, int index)
 
 static struct gpu_share receive(int channel)
 {
-    struct packet packet = {0};
+    struct share_packet packet = {0};
     packet_prepare(&packet);
     CHECK(recvmsg(channel, &packet.message, 0) == sizeof packet.share);
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.message);

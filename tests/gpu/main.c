@@ -16,7 +16,7 @@ static void describe(void)
            lpsd_version());
 }
 
-static const struct step {
+static const struct check_step {
     const char *name;
     void (*run)(void);
     const char *ipc; /* the value of LPSD_CUDA_IPC */
@@ -52,7 +52,8 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     const char *name = argc == 2 ? argv[1] : "";
     bool listing = strcmp(name, "list") == 0;
-    for (const struct step *step = steps; step < steps + sizeof steps / sizeof *steps; step++) {
+    for (const struct check_step *step = steps; step < steps + sizeof steps / sizeof *steps;
+         step++) {
         if (listing && step->is_check)
             puts(step->name);
         if (strcmp(name, step->name) != 0)

@@ -11,7 +11,7 @@
 
 const char *const model_shape_names[MODEL_SHAPES] = {"chat", "prose", "flat"};
 
-const struct setting model_settings[MODEL_SETTINGS] = {
+const struct model_setting model_settings[MODEL_SETTINGS] = {
     {"k+p hf", 0.8, 50, 0.9, 0, LPSD_ORDER_HF},   {"greedy", 0, 0, 1, 0, LPSD_ORDER_JOINT},
     {"min-p", 0.8, 0, 1, 0.05, LPSD_ORDER_JOINT}, {"no filter", 0.8, 0, 1, 0, LPSD_ORDER_JOINT},
     {"top-p", 0.8, 0, 0.9, 0, LPSD_ORDER_JOINT},  {"k+p joint", 0.8, 50, 0.9, 0, LPSD_ORDER_JOINT},
@@ -72,7 +72,7 @@ lpsd_batch model_new(uint32_t rows, uint32_t vocab, lpsd_type type, enum model_s
     return batch;
 }
 
-void model_apply(lpsd_batch *batch, const struct setting *setting)
+void model_apply(lpsd_batch *batch, const struct model_setting *setting)
 {
     batch->temperature = lpsd_real(setting->temperature);
     batch->top_k = lpsd_integer(setting->top_k);

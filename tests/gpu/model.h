@@ -14,7 +14,7 @@ enum model_shape {
 
 extern const char *const model_shape_names[MODEL_SHAPES];
 
-struct setting {
+struct model_setting {
     const char *name;
     double temperature;
     int top_k;
@@ -23,12 +23,12 @@ struct setting {
 };
 
 #define MODEL_SETTINGS 6
-extern const struct setting model_settings[MODEL_SETTINGS];
+extern const struct model_setting model_settings[MODEL_SETTINGS];
 
 /* A batch of F32 or BF16 `logits`, a `bitmask` that allows half of the tokens, `tokens` and
  * `status`, under the first setting. */
 lpsd_batch model_new(uint32_t rows, uint32_t vocab, lpsd_type type, enum model_shape shape);
-void model_apply(lpsd_batch *batch, const struct setting *setting);
+void model_apply(lpsd_batch *batch, const struct model_setting *setting);
 void model_free(const lpsd_batch *batch);
 
 #endif

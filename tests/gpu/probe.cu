@@ -1,4 +1,4 @@
-/* The floor under any sampler: a kernel that reads memory and does nothing with it. */
+/* The lower bound for any sampler: a kernel that reads memory and does nothing with it. */
 #include "tests/gpu/probe.h"
 
 extern "C" __global__ void plain_read(const struct probe_params params)

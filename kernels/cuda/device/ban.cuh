@@ -71,7 +71,8 @@ NOINLINE void pass_ban()
     const Pass &pass = shared().pass;
     bool by_mask = pass.kind == PASS_APPLY_MASK;
     const Tiling tiling;
-    for (uint32_t tile = team_thread() / WARP; tile < tiling.count; tile += team_threads() / WARP) {
+    for (uint32_t tile = cluster_thread() / WARP; tile < tiling.count;
+         tile += cluster_threads() / WARP) {
         bool reached = !by_mask && tile_reaches(tile, pass.low);
         for (uint32_t at = 0; at < tiling.size; at += STEP) {
             int32_t first = tiling.first(tile, at);

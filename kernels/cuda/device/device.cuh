@@ -121,7 +121,7 @@ template <uint32_t BITS> static INLINE uint64_t warp_add_wide(uint64_t value)
     return sum;
 }
 
-/* ---- Teams: a cluster, or one block. Block 0 is the leader. ---- */
+/* ---- Clusters. A lone block is a cluster of one, and block 0 is the leader. ---- */
 
 #if DEVICE_ARCH >= 900
 using Cluster = cooperative_groups::cluster_group;
@@ -146,34 +146,34 @@ struct Cluster {
 };
 #endif
 
-static INLINE uint32_t team_blocks()
+static INLINE uint32_t cluster_blocks()
 {
     return Cluster::num_blocks();
 }
 
-static INLINE uint32_t team_threads()
+static INLINE uint32_t cluster_threads()
 {
-    return team_blocks() * blockDim.x;
+    return cluster_blocks() * blockDim.x;
 }
 
-static INLINE uint32_t team_thread()
+static INLINE uint32_t cluster_thread()
 {
     return Cluster::block_rank() * blockDim.x + threadIdx.x;
 }
 
-/* It orders global memory too. */
-static INLINE void team_sync()
+/* This barrier orders global memory too. */
+static INLINE void cluster_sync()
 {
-    if (team_blocks() > 1)
+    if (cluster_blocks() > 1)
         Cluster::sync();
     else
         __syncthreads();
 }
 
-/* The same place in the shared memory of another block of the team. */
-template <class T> static INLINE T *team_map(T *address, uint32_t rank)
+/* The same place in the shared memory of another block of the cluster. */
+template <class T> static INLINE T *cluster_map(T *address, uint32_t rank)
 {
-    return team_blocks() > 1 ? Cluster::map_shared_rank(address, rank) : address;
+    return cluster_blocks() > 1 ? Cluster::map_shared_rank(address, rank) : address;
 }
 
 #endif

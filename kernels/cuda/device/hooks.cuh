@@ -13,7 +13,7 @@ static INLINE void hooks_write()
 {
     Shared &s = shared();
     if (array_present(&s.task.weights))
-        team_run(PASS_STORE_WEIGHTS, [&] {
+        cluster_run(PASS_STORE_WEIGHTS, [&] {
             s.pass.low = s.cut;
             s.pass.weights = reinterpret_cast<uint64_t *>(array_row(&s.task.weights, s.output));
         });

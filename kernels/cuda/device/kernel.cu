@@ -1,4 +1,4 @@
-/* The kernel: the five operations, one output at a time for each team (docs/gpu.md). */
+/* The kernel: the five operations, one output at a time for each cluster (docs/gpu.md). */
 #include "kernels/cuda/device/hooks.cuh"
 #include "kernels/cuda/device/logprobs.cuh"
 #include "kernels/cuda/device/speculate.cuh"
@@ -32,14 +32,14 @@ static INLINE lpsd_status position_run()
         return status;
     if (position_speculates())
         proposal_open();
-    status = row_survey();
+    status = row_tile_max();
     if (status != LPSD_ROW_OK)
         return status;
 
     if (s.task.op != LPSD_OP_SCORE || s.pass.row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
         cut_find();
     if (s.task.op == LPSD_OP_FILTER)
-        team_run_range(PASS_APPLY_CUT, s.cut);
+        cluster_run_range(PASS_APPLY_CUT, s.cut);
     else if (s.task.op != LPSD_OP_SCORE)
         status = position_sample();
     if (status == LPSD_ROW_OK && task_wants_logprobs(&s.task))
@@ -90,7 +90,7 @@ static INLINE lpsd_status mask_apply()
 {
     once([] { mask_read(); });
     if (shared().status == LPSD_ROW_OK)
-        team_run(PASS_APPLY_MASK);
+        cluster_run(PASS_APPLY_MASK);
     return (lpsd_status)shared().status;
 }
 
@@ -114,21 +114,21 @@ static INLINE void launch_open(const plan_params &params, uint32_t index)
     const plan_job *job = params.job_count == 1
                               ? &params.job
                               : reinterpret_cast<const plan_job *>(params.jobs) + which;
-    uint64_t scratch = params.scratch + blockIdx.x / team_blocks() * params.slot_bytes;
+    uint64_t scratch = params.scratch + blockIdx.x / cluster_blocks() * params.slot_bytes;
     output_open(&job->task, job->end - (params.ends[which] - index),
-                reinterpret_cast<uint32_t *>(scratch), index + gridDim.x / team_blocks());
+                reinterpret_cast<uint32_t *>(scratch), index + gridDim.x / cluster_blocks());
 }
 
 extern "C" __global__ void __launch_bounds__(PLAN_MAX_THREADS, 1)
     lpsd_run_tasks(const __grid_constant__ plan_params params)
 {
     if (Cluster::block_rank() > 0)
-        return team_serve();
-    for (uint32_t index = blockIdx.x / team_blocks(); index < params.outputs;
+        return cluster_serve();
+    for (uint32_t index = blockIdx.x / cluster_blocks(); index < params.outputs;
          index = shared().next_index) {
         launch_open(params, index);
         output_run();
     }
-    if (team_blocks() > 1)
-        team_run(PASS_DISMISS);
+    if (cluster_blocks() > 1)
+        cluster_run(PASS_DISMISS);
 }

@@ -3,9 +3,9 @@
 #ifndef LPSD_CUDA_LIST_CUH
 #define LPSD_CUDA_LIST_CUH
 
-#include "kernels/cuda/device/team.cuh"
+#include "kernels/cuda/device/cluster.cuh"
 
-/* Up to here, a thread for each entry that looks at all the others beats anything cleverer. */
+/* Up to this length, the quickest sort has each thread count the entries above its own. */
 constexpr uint32_t SHORT_LIST = 256;
 
 /* Turns values that any thread has just written into running sums. */
@@ -50,14 +50,14 @@ static INLINE uint64_t sums_before(const uint64_t *sums, uint32_t index)
     return index > 0 ? sums[index - 1] : 0;
 }
 
-/* Adds up the team's histograms after a pass, as running sums. */
+/* Adds up the cluster's histograms after a pass, as running sums. */
 NOINLINE void bins_merge(uint32_t count)
 {
     Shared &s = shared();
     for (uint32_t bin = threadIdx.x; bin < count; bin += blockDim.x) {
         uint64_t sum = 0;
-        for (uint32_t rank = 0; rank < team_blocks(); rank++) {
-            const Shared &block = *team_map(&s, rank);
+        for (uint32_t rank = 0; rank < cluster_blocks(); rank++) {
+            const Shared &block = *cluster_map(&s, rank);
             sum += (uint64_t)block.bins_high[bin] << 32 | block.bins_low[bin];
         }
         s.sums[bin] = sum;
@@ -113,7 +113,7 @@ NOINLINE void list_sort()
         list_sort_long(length);
 }
 
-/* Call it after a barrier. */
+/* Fills list_sums. The list must have been written before the last barrier. */
 static INLINE void list_weigh()
 {
     Shared &s = shared();
@@ -123,10 +123,10 @@ static INLINE void list_weigh()
 }
 
 /* Lists the tokens with keys in [low, high]. If there are too many, the list is left empty. */
-static INLINE void list_gather(uint64_t low, uint64_t high = KEY_NONE)
+static INLINE void list_collect(uint64_t low, uint64_t high = KEY_NONE)
 {
     Shared &s = shared();
-    team_run_range(PASS_GATHER, low, high);
+    cluster_run_range(PASS_COLLECT, low, high);
     once([&] {
         bool fits = s.list_length <= LIST_SIZE;
         s.listed_from = fits && s.pass.high == KEY_NONE ? s.pass.low : KEY_NONE;

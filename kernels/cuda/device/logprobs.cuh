@@ -54,7 +54,7 @@ static INLINE void ranks_count(uint32_t count)
         s.listed_from = KEY_NONE;
     });
     list_sort();
-    team_run_range(PASS_RANK, s.list[count - 1]);
+    cluster_run_range(PASS_RANK, s.list[count - 1]);
     bins_merge(count);
 }
 
@@ -87,34 +87,34 @@ static INLINE void top_write()
     if (count > 0) {
         uint64_t cut = best_find(count, s.cut);
         if (!list_covers(cut))
-            list_gather(cut);
+            list_collect(cut);
         count = smaller((uint32_t)s.pass.row.logprobs, s.list_length);
     }
     top_store(s.position, count);
 }
 
-/* Turns from the row's own view to the one that its mode names. */
-static INLINE lpsd_status mode_survey()
+/* Switches from the view that the draw used to the one that logprobs_mode names. */
+static INLINE lpsd_status mode_tile_max()
 {
     Shared &s = shared();
     const struct row &row = s.pass.row;
     const View &view = s.pass.view;
     bool masked = view.mask || view.stopped || view.limit != row.valid_vocab;
-    if (row.logprobs_mode == LPSD_LOGPROBS_RAW && (masked || view.adjusted))
-        return view_survey(
+    if (row.logprobs_mode == LPSD_LOGPROBS_RAW && (masked || view.penalized))
+        return view_tile_max(
             [&] { view_set(row.logits, row.type, row.valid_vocab, row.probs).forgiving = true; });
-    if (row.logprobs_mode == LPSD_LOGPROBS_MASKED && view.adjusted)
-        return row_survey_as(view.stopped, false);
+    if (row.logprobs_mode == LPSD_LOGPROBS_MASKED && view.penalized)
+        return row_tile_max_as(view.stopped, false);
     if (row.logprobs_mode != LPSD_LOGPROBS_PROCESSED)
         once([&] { s.cut = KEEP_ALL; });
     return LPSD_ROW_OK;
 }
 
-/* Of the token drawn, or of the ids to score, and of the best tokens. */
+/* Writes the log-probabilities of the token drawn or the ids to score, and of the best tokens. */
 static INLINE void logprobs_write()
 {
     Shared &s = shared();
-    if (s.pass.row.logprobs < 0 || mode_survey() != LPSD_ROW_OK)
+    if (s.pass.row.logprobs < 0 || mode_tile_max() != LPSD_ROW_OK)
         return logprobs_clear(s.position);
     weigher_set(row_logprobs_temperature(&s.pass.row));
     uint64_t total = cut_weigh(s.cut);

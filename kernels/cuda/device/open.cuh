@@ -1,8 +1,8 @@
-/* Opens an output and its rows: reads their parameters, sets up a view, and surveys it. */
+/* Opens an output and its rows: reads their parameters, and finds their tiles' maxima. */
 #ifndef LPSD_CUDA_OPEN_CUH
 #define LPSD_CUDA_OPEN_CUH
 
-#include "kernels/cuda/device/team.cuh"
+#include "kernels/cuda/device/cluster.cuh"
 
 static INLINE bool argument_is_column(uint32_t id)
 {
@@ -78,10 +78,10 @@ static INLINE View &view_set_masked()
 }
 
 /* Changes the view through f, and finds its tiles' maxima. */
-template <class F> static INLINE lpsd_status view_survey(F f)
+template <class F> static INLINE lpsd_status view_tile_max(F f)
 {
     Shared &s = shared();
-    team_run(PASS_SURVEY, [&] {
+    cluster_run(PASS_TILE_MAX, [&] {
         f();
         s.best = LEVEL_BANNED;
         s.cut = KEEP_ALL;
@@ -92,7 +92,7 @@ template <class F> static INLINE lpsd_status view_survey(F f)
                                     : LPSD_ROW_OK;
 }
 
-static INLINE bool row_is_adjusted(const struct row &row)
+static INLINE bool row_is_penalized(const struct row &row)
 {
     return row.bias_ids.len > 0 || history_begin(row) < row.history_len;
 }
@@ -111,18 +111,18 @@ NOINLINE void row_read()
     }
 }
 
-/* It may set Shared::status. */
+/* A bad bias sets Shared::status. */
 static INLINE void scratch_fill()
 {
     const struct row &row = shared().pass.row;
-    team_run(PASS_CLEAR_MARKS);
-    team_run(PASS_MARK);
+    cluster_run(PASS_CLEAR_MARKS);
+    cluster_run(PASS_MARK);
     if (shared().status != LPSD_ROW_OK)
         return;
     if (history_begin(row) < row.history_len)
-        team_run(PASS_COUNT_HISTORY);
-    if (row_is_adjusted(row))
-        team_run(PASS_ADJUST);
+        cluster_run(PASS_COUNT_HISTORY);
+    if (row_is_penalized(row))
+        cluster_run(PASS_PENALIZE);
 }
 
 /* Everything about the position's row that comes before its logits. */
@@ -131,33 +131,33 @@ static INLINE lpsd_status row_open()
     const Shared &s = shared();
     const struct row &row = s.pass.row;
     once([] { row_read(); });
-    if (s.status == LPSD_ROW_OK && (row.stop_ids.len > 0 || row_is_adjusted(row)))
+    if (s.status == LPSD_ROW_OK && (row.stop_ids.len > 0 || row_is_penalized(row)))
         scratch_fill();
     if (s.status == LPSD_ROW_OK && row.grammar_failed)
         return LPSD_ROW_CONSTRAINT_FAILED;
     return (lpsd_status)s.status;
 }
 
-static INLINE lpsd_status row_survey_as(bool stopped, bool adjusted)
+static INLINE lpsd_status row_tile_max_as(bool stopped, bool penalized)
 {
-    return view_survey([&] {
+    return view_tile_max([&] {
         View &view = view_set_masked();
         view.stopped = stopped;
-        view.adjusted = adjusted;
+        view.penalized = penalized;
     });
 }
 
-/* Surveys the row as the filters see it. */
-static INLINE lpsd_status row_survey()
+/* Finds the tiles' maxima of the row as the filters see it. */
+static INLINE lpsd_status row_tile_max()
 {
     const struct row &row = shared().pass.row;
-    lpsd_status status = row_survey_as(row.stop_ids.len > 0, row_is_adjusted(row));
+    lpsd_status status = row_tile_max_as(row.stop_ids.len > 0, row_is_penalized(row));
     if (status != LPSD_ROW_EMPTY || row.stop_ids.len == 0)
         return status;
     /* The stop ids stay banned if anything else was allowed before its bias took it away. */
-    if (row_is_adjusted(row) && row_survey_as(true, false) != LPSD_ROW_EMPTY)
+    if (row_is_penalized(row) && row_tile_max_as(true, false) != LPSD_ROW_EMPTY)
         return LPSD_ROW_EMPTY;
-    return row_survey_as(false, row_is_adjusted(row));
+    return row_tile_max_as(false, row_is_penalized(row));
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The passes that weigh, list and count tokens after a survey. The whole team runs them. */
+/* The passes that weigh, list and count tokens once the tiles' maxima are known. */
 #ifndef LPSD_CUDA_PASSES_CUH
 #define LPSD_CUDA_PASSES_CUH
 
@@ -6,7 +6,7 @@
 
 static INLINE bool tile_reaches(uint32_t tile, uint64_t cut)
 {
-    return leader().tile_best[tile] >= key_level(cut);
+    return leader().tile_max[tile] >= key_level(cut);
 }
 
 /* ---- Weights ---- */
@@ -40,7 +40,7 @@ static INLINE uint64_t token_weigh(float value, uint32_t id, bool residual)
     return residual_share(share_of(weight, shared().pass.proposal.target_unit), proposal_share(id));
 }
 
-/* The usual weigher, in two registers and with its other cases compiled away. */
+/* The weigher for logits, in two registers and with its other cases compiled away. */
 struct LogitScale {
     float best = shared().pass.weigher.best;
     float scale = shared().pass.weigher.scale;
@@ -155,7 +155,7 @@ template <uint32_t VECTORS, class F> static INLINE void sweep_groups(F f)
 }
 
 /* Appends the range's tokens to the leader's list. If they do not fit, its length says so. */
-NOINLINE void pass_gather()
+NOINLINE void pass_collect()
 {
     bool full = false;
     sweep_groups<2>([&](const float *values, int32_t first) {
@@ -205,7 +205,7 @@ static INLINE void bin_add(uint32_t bin, uint64_t amount)
         atomicAdd(&shared().bins_high[bin], high);
 }
 
-/* The first and widest histogram of a row of logits. Its range runs up to the best token. */
+/* The first histogram of a row of logits, over all keys from the pass's `low` up. */
 NOINLINE void pass_bin_logits()
 {
     bins_clear();
@@ -271,7 +271,7 @@ NOINLINE void pass_rank()
 NOINLINE void pass_store_weights()
 {
     const Pass &pass = shared().pass;
-    for (uint32_t id = team_thread(); id < pass.view.vocab; id += team_threads()) {
+    for (uint32_t id = cluster_thread(); id < pass.view.vocab; id += cluster_threads()) {
         uint64_t key = token_key(id, pass.low);
         pass.weights[id] = key == KEY_NONE ? 0 : value_weigh(key_value(key));
     }

@@ -31,7 +31,7 @@ static INLINE Reader reader_make()
 {
     const View &view = shared().pass.view;
     bool special =
-        (view.second_mask != nullptr) | view.probs | view.forgiving | view.stopped | view.adjusted;
+        (view.second_mask != nullptr) | view.probs | view.forgiving | view.stopped | view.penalized;
     return {view.logits, view.mask, (int32_t)view.limit, view.type == LPSD_BF16, special};
 }
 
@@ -53,7 +53,7 @@ static INLINE const uint8_t *bits_address(const uint32_t *bitmap, int32_t first)
     return reinterpret_cast<const uint8_t *>(in_global(bitmap)) + (first >> 3);
 }
 
-/* It reads no byte that holds only ids from `limit` on. */
+/* A bitmap may end at `limit`, so no byte past that id's is read. */
 static INLINE BitBytes bits_fetch(const uint32_t *bitmap, int32_t first, int32_t limit)
 {
     const uint8_t *bytes = bits_address(bitmap, first);
@@ -62,7 +62,7 @@ static INLINE BitBytes bits_fetch(const uint32_t *bitmap, int32_t first, int32_t
     return {low ? bytes[0] : 0U, high ? bytes[1] : 0U};
 }
 
-/* Bits past the group's are left over. */
+/* The low GROUP bits of the result are the group's; the others mean nothing. */
 static INLINE uint32_t bits_decode(BitBytes bytes, int32_t first)
 {
     return (bytes.low | bytes.high << 8) >> (first & 7);
@@ -147,13 +147,13 @@ static INLINE uint32_t group_refine(float *values, uint32_t allowed, int32_t fir
         allowed &= bits_read(view.second_mask, first, limit);
     if (view.stopped)
         allowed &= ~bits_read(scratch_bitmap(BITMAP_STOPS), first, limit);
-    uint32_t adjusted =
-        view.adjusted ? allowed & bits_read(scratch_bitmap(BITMAP_ADJUSTED), first, limit) : 0;
-    if (adjusted & GROUP_BITS) {
+    uint32_t penalized =
+        view.penalized ? allowed & bits_read(scratch_bitmap(BITMAP_PENALIZED), first, limit) : 0;
+    if (penalized & GROUP_BITS) {
         const uint32_t *notes = scratch_notes();
         UNROLL
         for (int32_t i = 0; i < (int32_t)GROUP; i++)
-            if (adjusted >> i & 1)
+            if (penalized >> i & 1)
                 values[i] = float_from_bits(notes[first + i]);
     }
     if (view.probs) {

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/device/list.cuh"
 
-/* With top_p alone, about so many of the best tokens are tried first. */
+/* With top_p alone, the search first lists about this many of the best tokens. */
 constexpr uint32_t LIKELY_NUCLEUS = 64;
 constexpr uint32_t LEVELS_PER_OCTAVE = 1U << 23;
 
@@ -17,7 +17,7 @@ struct Prefix {
     uint64_t amount; /* 0 if there is none */
 };
 
-/* Call it after a survey. */
+/* Needs the view's best value, which view_tile_max finds. */
 NOINLINE void weigher_set(float temperature)
 {
     Shared &s = shared();
@@ -32,7 +32,7 @@ NOINLINE void weigher_set(float temperature)
 static INLINE uint64_t tiles_weigh(PassKind kind, uint64_t cut)
 {
     Shared &s = shared();
-    team_run_range(kind, cut);
+    cluster_run_range(kind, cut);
     sums_accumulate(s.sums, s.pass.view.tiles);
     return s.sums[s.pass.view.tiles - 1];
 }
@@ -55,7 +55,7 @@ static INLINE uint64_t tiles_bound(uint32_t count)
 
     uint32_t own = LEVEL_BANNED;
     for (uint32_t tile = threadIdx.x; tile < s.pass.view.tiles; tile += blockDim.x)
-        own = larger(own, s.tile_best[tile]);
+        own = larger(own, s.tile_max[tile]);
     uint32_t low = key_level(KEEP_ALL);
     uint32_t high = s.best;
     /* A bisection that starts near the best, where the answer usually is. */
@@ -73,24 +73,24 @@ static INLINE uint64_t tiles_bound(uint32_t count)
     return level_cut(low);
 }
 
-NOINLINE void bound_find(uint32_t count, uint64_t floor)
+NOINLINE void bound_find(uint32_t count, uint64_t threshold)
 {
-    uint64_t bound = count ? larger(floor, tiles_bound(count)) : floor;
+    uint64_t bound = count ? larger(threshold, tiles_bound(count)) : threshold;
     once([&] {
         shared().bound = bound;
         shared().sought = count;
     });
 }
 
-/* Sets Shared::bound to `floor`, or higher while that still keeps `count` tokens, and lists what it
- * keeps if that is likely to fit. A `count` of 0 leaves it at `floor`. */
-static INLINE void head_gather(uint32_t count, uint64_t floor)
+/* Sets Shared::bound to `threshold`, or higher while that still keeps `count` tokens, and lists
+ * what it keeps if that is likely to fit. A `count` of 0 leaves it at `threshold`. */
+static INLINE void head_collect(uint32_t count, uint64_t threshold)
 {
     const Shared &s = shared();
-    bound_find(count, floor);
+    bound_find(count, threshold);
     bool sparse = s.sought && s.sought <= smaller<uint32_t>(s.pass.view.tiles, blockDim.x);
     if (s.bound > KEEP_ALL || sparse || s.pass.view.limit <= LIST_SIZE)
-        list_gather(s.bound);
+        list_collect(s.bound);
 }
 
 static INLINE Prefix list_prefix(bool by_weight, uint64_t need)
@@ -127,7 +127,7 @@ static INLINE bool search_narrow(PassKind kind)
 {
     Shared &s = shared();
     Search &search = s.search;
-    team_run_range(kind, search.low, search.high);
+    cluster_run_range(kind, search.low, search.high);
     bins_merge(BINS);
     uint32_t bin = sums_search(s.sums, BINS, search.need - search.above - 1);
     if (bin == BINS)
@@ -153,11 +153,11 @@ static INLINE bool search_narrow(PassKind kind)
 
 /* Every round but the first takes KEY_BIN_BITS off the range, and a single key fits the list, so
  * there are at most seven. */
-static INLINE Prefix prefix_search(bool by_weight, uint64_t need, uint64_t floor)
+static INLINE Prefix prefix_search(bool by_weight, uint64_t need, uint64_t threshold)
 {
     Shared &s = shared();
     const Search &search = s.search;
-    once([&] { s.search = {floor, level_cut(s.best) | ID_MASK, need, 0, 0}; });
+    once([&] { s.search = {threshold, level_cut(s.best) | ID_MASK, need, 0, 0}; });
     for (PassKind kind = by_weight ? PASS_WEIGH_BY_WEIGHT : PASS_COUNT_BY_KEY;;
          kind = by_weight ? PASS_WEIGH_BY_KEY : PASS_COUNT_BY_KEY) {
         if (!search_narrow(kind))
@@ -171,26 +171,26 @@ static INLINE Prefix prefix_search(bool by_weight, uint64_t need, uint64_t floor
     /* If the whole prefix fits the list, what follows can use it too. */
     if (!by_weight && search.above + search.inside <= LIST_SIZE)
         once([&] { s.search.high = KEY_NONE, s.search.above = 0; });
-    list_gather(search.low, search.high);
+    list_collect(search.low, search.high);
     Prefix prefix = list_prefix(by_weight, search.need - search.above);
     return {prefix.cut, prefix.amount ? search.above + prefix.amount : 0};
 }
 
-/* A prefix that would reach below `floor` may be reported as none. */
-static INLINE Prefix prefix_find(bool by_weight, uint64_t need, uint64_t floor)
+/* A prefix that would reach below `threshold` may be reported as none. */
+static INLINE Prefix prefix_find(bool by_weight, uint64_t need, uint64_t threshold)
 {
     if (shared().listed_from != KEY_NONE) {
         Prefix prefix = list_prefix(by_weight, need);
-        if (prefix.amount || list_covers(floor))
+        if (prefix.amount || list_covers(threshold))
             return prefix;
     }
-    return prefix_search(by_weight, need, floor);
+    return prefix_search(by_weight, need, threshold);
 }
 
-/* The cut that keeps the best `count` tokens of those that `floor` keeps. */
-static INLINE uint64_t best_find(uint32_t count, uint64_t floor)
+/* The cut that keeps the best `count` tokens of those that `threshold` keeps. */
+static INLINE uint64_t best_find(uint32_t count, uint64_t threshold)
 {
-    head_gather(count, floor);
+    head_collect(count, threshold);
     uint64_t cut = prefix_find(false, shared().sought, shared().bound).cut;
     return larger(shared().bound, cut);
 }
@@ -219,7 +219,7 @@ static INLINE uint64_t top_k_apply()
         by_top_k = best_find(row.top_k, is_base ? KEEP_ALL : s.cut);
         cut_raise(by_top_k);
     } else {
-        head_gather(row.top_p < 1 ? LIKELY_NUCLEUS : 0, s.cut);
+        head_collect(row.top_p < 1 ? LIKELY_NUCLEUS : 0, s.cut);
     }
     return row.order == LPSD_ORDER_JOINT  ? KEEP_ALL
            : row.order == LPSD_ORDER_VLLM ? s.cut
@@ -232,12 +232,13 @@ static INLINE void top_p_apply(uint64_t base)
     const struct row &row = s.pass.row;
     Prefix prefix =
         prefix_find(true, top_p_need(row.top_p, row.top_p_rule, cut_weigh(base)), s.cut);
-    /* A prefix of two tokens or more outweighs the best. One more than its cut drops its last. */
+    /* A prefix has two tokens or more if it outweighs the best. Keys are distinct integers, so
+     * raising the cut by one drops exactly the last token. */
     bool drop_last = row.top_p_rule == LPSD_TOP_P_WITHIN && prefix.amount > WEIGHT_OF_BEST;
     cut_raise(prefix.cut + drop_last);
 }
 
-/* After a survey of the row's own view: sets Shared::cut, and the weigher for the draw. */
+/* After row_tile_max: sets Shared::cut, and the weigher for the draw. */
 static INLINE void cut_find()
 {
     Shared &s = shared();

@@ -1,4 +1,4 @@
-/* Holds a draft token against the drafter's probabilities and the target's. */
+/* Rejection sampling: accepts a draft with probability min(1, target / drafter). */
 #ifndef LPSD_CUDA_SPECULATE_CUH
 #define LPSD_CUDA_SPECULATE_CUH
 
@@ -16,12 +16,13 @@ static INLINE bool position_speculates()
     return shared().draft != -1 && array_present(&shared().task.args.draft_probs);
 }
 
-/* Call it before the target's survey, whose place it takes. It sets Shared::proposal_valid. */
+/* Weighs the drafter's row and sets Shared::proposal_valid. It overwrites the tiles' maxima, so it
+ * comes before row_tile_max. */
 static INLINE void proposal_open()
 {
     Shared &s = shared();
     const View &view = s.pass.view;
-    lpsd_status status = view_survey([&] {
+    lpsd_status status = view_tile_max([&] {
         const lpsd_array &probs = s.task.args.draft_probs;
         uint64_t index = (uint64_t)s.output * (s.task.positions - 1) + s.position;
         view_set(array_row(&probs, index), probs.type, probs.cols, true);

@@ -3,7 +3,8 @@
  * Two rules keep the kernel free of races and hangs, whatever a client does to its memory:
  * - Code that writes shared memory first waits at a barrier, so readers need none afterwards.
  * - Only values in shared memory decide whether a barrier is reached, and only the leader's decide
- *   about a team's barrier. Two threads that read one global address may see different things. */
+ *   about a cluster's barrier. Two threads that read one global address may see different things.
+ */
 #ifndef LPSD_CUDA_STATE_CUH
 #define LPSD_CUDA_STATE_CUH
 
@@ -14,7 +15,8 @@
 
 /* ---- Keys ----
  * A token's key is its value's float_key, then its id inverted. The ranking is by key, descending,
- * and no two tokens tie, so every filter is a "cut": the least key that it keeps. */
+ * and no two tokens tie, so every filter comes down to a cutoff, or "cut": the least key it keeps.
+ */
 
 constexpr uint32_t ID_BITS = 22;
 constexpr uint32_t ID_MASK = (1U << ID_BITS) - 1;
@@ -75,7 +77,7 @@ struct View {
     bool probs;
     bool forgiving; /* a bad value counts as banned */
     bool stopped;   /* the stop ids are banned */
-    bool adjusted;  /* bias and penalties apply */
+    bool penalized; /* bias and penalties apply */
 };
 
 /* The drafter's distribution, while a draft is verified against it. */
@@ -87,10 +89,10 @@ struct Proposal {
 };
 
 enum PassKind : uint32_t {
-    PASS_SURVEY,
+    PASS_TILE_MAX,
     PASS_WEIGH,
     PASS_WEIGH_RESIDUAL,
-    PASS_GATHER,
+    PASS_COLLECT,
     PASS_COUNT_BY_KEY,
     PASS_WEIGH_BY_KEY,
     PASS_WEIGH_BY_WEIGHT,
@@ -101,11 +103,11 @@ enum PassKind : uint32_t {
     PASS_CLEAR_MARKS,
     PASS_MARK,
     PASS_COUNT_HISTORY,
-    PASS_ADJUST,
+    PASS_PENALIZE,
     PASS_DISMISS
 };
 
-/* One piece of work for the whole team. The leader writes it, and the others copy it. */
+/* One piece of work for the whole cluster. The leader writes it, and the others copy it. */
 struct Pass {
     PassKind kind;
     uint64_t low, high; /* the keys that it is about, both included */
@@ -152,7 +154,7 @@ struct Shared {
     double log_total;
 
     uint32_t best; /* the view's highest level */
-    uint32_t tile_best[MAX_TILES];
+    uint32_t tile_max[MAX_TILES];
     uint64_t sums[BINS]; /* running sums over tiles, bins or tokens */
     uint64_t lane_sums[WARP];
 
@@ -171,14 +173,14 @@ static INLINE Shared &shared()
 
 static INLINE Shared &leader()
 {
-    return *team_map(&shared(), 0);
+    return *cluster_map(&shared(), 0);
 }
 
 /* ---- Scratch in global memory, for a row with stop ids, biases or penalties ---- */
 
 enum Bitmap : uint32_t {
     BITMAP_STOPS,
-    BITMAP_ADJUSTED,
+    BITMAP_PENALIZED,
     BITMAP_BIASED,
     BITMAP_COUNT
 };
@@ -191,7 +193,7 @@ static INLINE uint32_t *scratch_bitmap(Bitmap which)
     return in_global(pass.scratch) + which * PLAN_BITMAP_WORDS(pass.row.vocab);
 }
 
-/* A word for each token in BITMAP_ADJUSTED: in the end, the bits of its adjusted logit. */
+/* A word for each token in BITMAP_PENALIZED: first its count in the history, then its new logit. */
 static INLINE uint32_t *scratch_notes()
 {
     return scratch_bitmap(BITMAP_COUNT);

@@ -1,4 +1,4 @@
-/* Deals a view's tiles out to the team's warps, and shows them to a visitor, which has:
+/* Deals a view's tiles out to the cluster's warps, and shows them to a visitor, which has:
  *   wants(tile)                 asked once for each, by one lane
  *   visit(values, first, total) for each group, with the lane's Total for the tile
  *   finish(tile, total)         called by the whole warp */
@@ -51,8 +51,8 @@ template <uint32_t DEPTH, bool WIDE, class Visitor> static INLINE void sweep(Vis
 {
     const Reader reader = reader_make();
     const Tiling tiling;
-    const uint32_t warps = team_threads() / WARP;
-    for (uint32_t base = team_thread() / WARP; base < tiling.count; base += warps * WARP) {
+    const uint32_t warps = cluster_threads() / WARP;
+    for (uint32_t base = cluster_thread() / WARP; base < tiling.count; base += warps * WARP) {
         uint32_t own = base + lane() * warps;
         uint32_t wanted = __ballot_sync(ALL_LANES, own < tiling.count && visitor.wants(own));
         while (wanted) {

@@ -20,7 +20,7 @@ struct gpu {
 
     pthread_mutex_t lock;          /* guards what follows */
     struct module *_Atomic module; /* loaded at first use */
-    struct stage *stages;          /* the idle ones */
+    struct gpu_stage *stages;      /* the idle ones */
     unsigned stage_count;          /* idle or not */
     pthread_cond_t stage_returned;
 };

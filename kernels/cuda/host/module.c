@@ -11,7 +11,7 @@ struct module {
     struct plan_device limits;
 };
 
-static CUlaunchConfig configure(const struct plan *plan, CUstream stream,
+static CUlaunchConfig configure(const struct launch_plan *plan, CUstream stream,
                                 CUlaunchAttribute *cluster)
 {
     *cluster = (CUlaunchAttribute){
@@ -36,7 +36,7 @@ static CUlaunchConfig configure(const struct plan *plan, CUstream stream,
  * largest cluster. */
 static uint32_t find_max_cluster(const struct gpu *gpu, CUfunction kernel)
 {
-    const struct plan widest = {
+    const struct launch_plan widest = {
         .blocks = PLAN_MAX_CLUSTER, .threads = PLAN_MAX_THREADS, .shared_bytes = PLAN_SHARED_BYTES};
     CUlaunchAttribute unused;
     CUlaunchConfig config = configure(&widest, gpu->stream, &unused);
@@ -133,7 +133,8 @@ void module_free(struct module *module)
     free(module);
 }
 
-static lpsd_code launch(struct gpu *gpu, struct plan *plan, CUstream stream, struct fault *fault)
+static lpsd_code launch(struct gpu *gpu, struct launch_plan *plan, CUstream stream,
+                        struct fault *fault)
 {
     CUlaunchAttribute cluster;
     CUlaunchConfig config = configure(plan, stream, &cluster);
@@ -141,7 +142,7 @@ static lpsd_code launch(struct gpu *gpu, struct plan *plan, CUstream stream, str
     return DEVICE_CALL(gpu, fault, cuLaunchKernelEx, &config, gpu->module->kernel, params, NULL);
 }
 
-static lpsd_code launch_with_scratch(struct gpu *gpu, struct plan *plan, CUstream stream,
+static lpsd_code launch_with_scratch(struct gpu *gpu, struct launch_plan *plan, CUstream stream,
                                      struct fault *fault)
 {
     CUmemoryPool pool = gpu->module->scratch;
@@ -165,7 +166,7 @@ lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t c
     struct plan_device limits = gpu->module->limits;
     limits.force_threads = gpu->force_threads;
     limits.force_cluster = gpu->force_cluster;
-    struct plan plan;
+    struct launch_plan plan;
     plan_make(&plan, &limits, jobs, count);
     if (!plan.blocks)
         return LPSD_OK;

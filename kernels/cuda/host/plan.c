@@ -10,7 +10,7 @@ enum {
     CLUSTER_BLOCK_TOKENS = 4096,
     /* Two such blocks share a multiprocessor, so one can read while the other selects. */
     PAIRED_THREADS = PLAN_MAX_THREADS / 2,
-    MAX_TEAMS_PER_MULTIPROCESSOR = 32,
+    MAX_CLUSTERS_PER_MULTIPROCESSOR = 32,
     SLOT_ALIGNMENT = 256
 };
 
@@ -32,31 +32,32 @@ static size_t task_slot_bytes(const struct task *task)
 
 /* A cluster must fit into one group of multiprocessors, which wastes some of them, so clusters are
  * given only three quarters of the places for paired blocks. */
-static uint32_t cluster_pick(const struct plan_device *device, uint32_t teams, uint32_t vocab)
+static uint32_t cluster_size_pick(const struct plan_device *device, uint32_t clusters,
+                                  uint32_t vocab)
 {
     if (device->force_cluster)
         return min_u32(device->force_cluster, device->max_cluster);
     uint32_t cluster = device->max_cluster;
     while (cluster > 1 && (cluster * CLUSTER_BLOCK_TOKENS > vocab ||
-                           cluster * teams > device->multiprocessors * 3 / 2))
+                           cluster * clusters > device->multiprocessors * 3 / 2))
         cluster /= 2;
     return cluster;
 }
 
-static uint32_t threads_pick(const struct plan_device *device, uint32_t teams, uint32_t cluster,
+static uint32_t threads_pick(const struct plan_device *device, uint32_t clusters, uint32_t cluster,
                              uint32_t vocab)
 {
     if (device->force_threads)
         return min_u32(device->force_threads, PLAN_MAX_THREADS);
-    bool roomy = teams * cluster <= device->multiprocessors / (cluster > 1 ? 2 : 1);
+    bool roomy = clusters * cluster <= device->multiprocessors / (cluster > 1 ? 2 : 1);
     uint32_t warps = (vocab - 1) / (cluster * WARP * THREAD_TOKENS) + 1;
     return min_u32(warps * WARP, roomy ? PLAN_MAX_THREADS : PAIRED_THREADS);
 }
 
-void plan_make(struct plan *plan, const struct plan_device *device, const struct plan_job *jobs,
-               uint32_t job_count)
+void plan_make(struct launch_plan *plan, const struct plan_device *device,
+               const struct plan_job *jobs, uint32_t job_count)
 {
-    *plan = (struct plan){.shared_bytes = PLAN_SHARED_BYTES};
+    *plan = (struct launch_plan){.shared_bytes = PLAN_SHARED_BYTES};
     struct plan_params *params = &plan->params;
     params->job_count = job_count;
     params->job = jobs[0];
@@ -72,12 +73,12 @@ void plan_make(struct plan *plan, const struct plan_device *device, const struct
             params->slot_bytes = slot_bytes;
     }
 
-    uint32_t teams =
-        min_u32(params->outputs, device->multiprocessors * MAX_TEAMS_PER_MULTIPROCESSOR);
+    uint32_t clusters =
+        min_u32(params->outputs, device->multiprocessors * MAX_CLUSTERS_PER_MULTIPROCESSOR);
     if (params->slot_bytes)
-        teams = min_u32(teams, (uint32_t)(PLAN_MAX_SCRATCH / params->slot_bytes));
-    plan->cluster = cluster_pick(device, teams, vocab);
-    plan->threads = threads_pick(device, teams, plan->cluster, vocab);
-    plan->blocks = teams * plan->cluster;
-    plan->scratch_bytes = teams * params->slot_bytes;
+        clusters = min_u32(clusters, (uint32_t)(PLAN_MAX_SCRATCH / params->slot_bytes));
+    plan->cluster = cluster_size_pick(device, clusters, vocab);
+    plan->threads = threads_pick(device, clusters, plan->cluster, vocab);
+    plan->blocks = clusters * plan->cluster;
+    plan->scratch_bytes = clusters * params->slot_bytes;
 }

@@ -9,7 +9,7 @@ struct run {
     struct gpu *gpu;
     CUstream stream;
     uint64_t deadline;
-    struct stage *stage;
+    struct gpu_stage *stage;
     struct gpu_job *owners[PLAN_MAX_JOBS]; /* of the stage's jobs */
 };
 
@@ -52,7 +52,7 @@ static void add_outputs(struct run *run, struct gpu_job *job, const struct task 
         if (!run->stage) {
             job->code =
                 stage_borrow(run->gpu, GPU_STAGE_SIZE, run->deadline, &run->stage, job->fault);
-        } else if (gather_job(run->stage, task, begin, begin + count)) {
+        } else if (upload_job(run->stage, task, begin, begin + count)) {
             run->owners[run->stage->job_count - 1] = job;
             begin += count;
         } else if (run->deadline != NO_DEADLINE) {
@@ -133,7 +133,7 @@ static lpsd_code launch_staged(struct gpu *gpu, const struct task *task, const c
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
                          "%s lies in host memory, which a CUDA graph cannot capture", host_array);
     /* A queued launch cannot be called back, so the deadline must be met before it. */
-    if (deadline != NO_DEADLINE && gather_has_host_results(task) &&
+    if (deadline != NO_DEADLINE && upload_has_host_results(task) &&
         device_wait_stream(gpu, run.stream, deadline, fault))
         return fault->code;
 
@@ -151,7 +151,7 @@ lpsd_code gpu_launch(struct gpu *gpu, const struct task *task, uint64_t deadline
     lpsd_code code = module_enter(gpu, &visit, fault);
     if (code)
         return code;
-    const char *host_array = gather_find_host_array(task);
+    const char *host_array = upload_find_host_array(task);
     if (host_array)
         code = launch_staged(gpu, task, host_array, deadline, fault);
     else

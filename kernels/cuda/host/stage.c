@@ -11,7 +11,7 @@
 
 /* ---- Lending ---- */
 
-static void stage_free(struct stage *stage)
+static void stage_free(struct gpu_stage *stage)
 {
     if (stage->done)
         driver.cuEventDestroy(stage->done);
@@ -24,7 +24,7 @@ static void stage_free(struct stage *stage)
     free(stage);
 }
 
-static lpsd_code allocate_host(struct gpu *gpu, struct stage *stage, struct fault *fault)
+static lpsd_code allocate_host(struct gpu *gpu, struct gpu_stage *stage, struct fault *fault)
 {
     if (stage->size != GPU_STAGE_SIZE) {
         stage->host = malloc(stage->size);
@@ -39,9 +39,10 @@ static lpsd_code allocate_host(struct gpu *gpu, struct stage *stage, struct faul
     return DEVICE_CALL(gpu, fault, cuMemHostGetDevicePointer, &stage->mapped, host, 0);
 }
 
-static lpsd_code stage_new(struct gpu *gpu, size_t size, struct stage **made, struct fault *fault)
+static lpsd_code stage_new(struct gpu *gpu, size_t size, struct gpu_stage **made,
+                           struct fault *fault)
 {
-    struct stage *stage = calloc(1, sizeof *stage);
+    struct gpu_stage *stage = calloc(1, sizeof *stage);
     if (!stage)
         return fault_set(fault, LPSD_NO_MEMORY, "no memory to stage host arrays");
     stage->size = size;
@@ -71,10 +72,10 @@ static bool await_one(struct gpu *gpu, uint64_t deadline)
 
 /* With the lock: the link to an idle stage that the GPU has finished with; failing that, and if no
  * other may be made, to the one that was returned first. NULL asks for a new one. */
-static struct stage **choose(struct gpu *gpu)
+static struct gpu_stage **choose(struct gpu *gpu)
 {
-    struct stage **oldest = NULL;
-    for (struct stage **link = &gpu->stages; *link; link = &(*link)->next) {
+    struct gpu_stage **oldest = NULL;
+    for (struct gpu_stage **link = &gpu->stages; *link; link = &(*link)->next) {
         if (!(*link)->in_flight || driver.cuEventQuery((*link)->done) != CUDA_ERROR_NOT_READY)
             return link;
         oldest = link;
@@ -82,7 +83,7 @@ static struct stage **choose(struct gpu *gpu)
     return gpu->stage_count == STAGE_LIMIT ? oldest : NULL;
 }
 
-lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct stage **stage,
+lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct gpu_stage **stage,
                        struct fault *fault)
 {
     if (size != GPU_STAGE_SIZE)
@@ -96,7 +97,7 @@ lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct s
                          "%d other calls with host arrays are still waiting for the GPU",
                          STAGE_LIMIT);
     }
-    struct stage **link = choose(gpu);
+    struct gpu_stage **link = choose(gpu);
     if (link) {
         *stage = *link;
         *link = (*stage)->next;
@@ -117,13 +118,13 @@ lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct s
     return code;
 }
 
-static void empty(struct stage *stage)
+static void empty(struct gpu_stage *stage)
 {
     stage->fill = (struct stage_fill){0};
     stage->job_count = 0;
 }
 
-void stage_return(struct gpu *gpu, struct stage *stage)
+void stage_return(struct gpu *gpu, struct gpu_stage *stage)
 {
     if (!stage)
         return;
@@ -141,7 +142,7 @@ void stage_return(struct gpu *gpu, struct stage *stage)
 
 void stage_free_all(struct gpu *gpu)
 {
-    for (struct stage *stage = gpu->stages, *next; stage; stage = next) {
+    for (struct gpu_stage *stage = gpu->stages, *next; stage; stage = next) {
         next = stage->next;
         stage_free(stage);
     }
@@ -151,7 +152,7 @@ void stage_free_all(struct gpu *gpu)
 
 /* ---- Filling ---- */
 
-void *stage_take(struct stage *stage, uint64_t bytes, enum stage_use use)
+void *stage_take(struct gpu_stage *stage, uint64_t bytes, enum stage_use use)
 {
     struct stage_fill *fill = &stage->fill;
     bytes =
@@ -170,12 +171,12 @@ void *stage_take(struct stage *stage, uint64_t bytes, enum stage_use use)
     return stage->host + fill->uploaded - bytes;
 }
 
-static bool is_uploaded(const struct stage *stage, const char *taken)
+static bool is_uploaded(const struct gpu_stage *stage, const char *taken)
 {
     return taken < stage->host + stage->fill.uploaded;
 }
 
-CUdeviceptr stage_address(const struct stage *stage, const void *taken)
+CUdeviceptr stage_address(const struct gpu_stage *stage, const void *taken)
 {
     size_t offset = (size_t)((const char *)taken - stage->host);
     return (is_uploaded(stage, taken) ? stage->device : stage->mapped) + offset;
@@ -183,7 +184,8 @@ CUdeviceptr stage_address(const struct stage *stage, const void *taken)
 
 /* ---- Launching ---- */
 
-static lpsd_code launch(struct gpu *gpu, struct stage *stage, CUstream stream, struct fault *fault)
+static lpsd_code launch(struct gpu *gpu, struct gpu_stage *stage, CUstream stream,
+                        struct fault *fault)
 {
     size_t jobs_at = stage->fill.uploaded;
     size_t jobs_size = stage->job_count > 1 ? stage->job_count * sizeof *stage->jobs : 0;
@@ -214,7 +216,7 @@ static void deliver(const struct delivery *delivery)
     }
 }
 
-lpsd_code stage_flush(struct gpu *gpu, struct stage *stage, CUstream stream, bool wait,
+lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, CUstream stream, bool wait,
                       struct fault *fault)
 {
     lpsd_code code = launch(gpu, stage, stream, fault);

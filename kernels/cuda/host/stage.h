@@ -26,8 +26,8 @@ struct stage_fill {
     struct delivery *deliveries;
 };
 
-struct stage {
-    struct stage *next;
+struct gpu_stage {
+    struct gpu_stage *next;
     size_t size;
     char *host;
     CUdeviceptr device;
@@ -42,9 +42,9 @@ struct stage {
 };
 
 /* Lends an empty stage. Any but one of GPU_STAGE_SIZE is pageable, and lasts for this loan. */
-lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct stage **stage,
+lpsd_code stage_borrow(struct gpu *gpu, size_t size, uint64_t deadline, struct gpu_stage **stage,
                        struct fault *fault);
-void stage_return(struct gpu *gpu, struct stage *stage); /* NULL is allowed */
+void stage_return(struct gpu *gpu, struct gpu_stage *stage); /* NULL is allowed */
 void stage_free_all(struct gpu *gpu);
 
 enum stage_use {
@@ -54,13 +54,13 @@ enum stage_use {
 };
 
 /* Room on the host, or NULL if the stage is full. */
-void *stage_take(struct stage *stage, uint64_t bytes, enum stage_use use);
+void *stage_take(struct gpu_stage *stage, uint64_t bytes, enum stage_use use);
 
 /* Where the kernel finds what stage_take gave. */
-CUdeviceptr stage_address(const struct stage *stage, const void *taken);
+CUdeviceptr stage_address(const struct gpu_stage *stage, const void *taken);
 
 /* Launches the stage's jobs and empties it. It waits if told to or if there are deliveries. */
-lpsd_code stage_flush(struct gpu *gpu, struct stage *stage, CUstream stream, bool wait,
+lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, CUstream stream, bool wait,
                       struct fault *fault);
 
 #endif

@@ -11,8 +11,8 @@
 #define BAD_INDEX INT32_MAX
 #define LIST_COLUMNS 3 /* rows, starts and lengths, which follow their table in a batch */
 
-struct gather {
-    struct stage *stage;
+struct upload {
+    struct gpu_stage *stage;
     struct task *task; /* the stage's copy, whose arrays turn from LPSD_HOST to LPSD_CUDA */
     uint32_t begin, end;
 };
@@ -28,15 +28,15 @@ static size_t width_of(const lpsd_array *array)
 }
 
 /* Points the array at dense staged rows, the first of which is its row `first`. */
-static void point(const struct gather *gather, lpsd_array *array, const void *staged,
+static void point(const struct upload *upload, lpsd_array *array, const void *staged,
                   uint64_t first)
 {
     array->stride = width_of(array);
-    array->data = driver_pointer(stage_address(gather->stage, staged) - first * array->stride);
+    array->data = driver_pointer(stage_address(upload->stage, staged) - first * array->stride);
     array->place = LPSD_CUDA;
 }
 
-static bool deliver_later(struct stage *stage, struct delivery delivery)
+static bool deliver_later(struct gpu_stage *stage, struct delivery delivery)
 {
     struct delivery *note = stage_take(stage, sizeof *note, STAGE_NOTE);
     if (!note)
@@ -49,7 +49,7 @@ static bool deliver_later(struct stage *stage, struct delivery delivery)
 
 /* Stages rows [first, first + rows). Results are filled too: a cell that the kernel leaves alone
  * must come back as it was, and not with what the stage held for another client. */
-static bool take_rows(const struct gather *gather, lpsd_array *array, uint64_t first, uint32_t rows,
+static bool take_rows(const struct upload *upload, lpsd_array *array, uint64_t first, uint32_t rows,
                       bool written)
 {
     if (!on_host(array))
@@ -60,68 +60,68 @@ static bool take_rows(const struct gather *gather, lpsd_array *array, uint64_t f
         rows = 1;
     }
     size_t width = width_of(array);
-    bool result = written && array != &gather->task->args.logits;
+    bool result = written && array != &upload->task->args.logits;
     char *staged =
-        stage_take(gather->stage, (uint64_t)rows * width, result ? STAGE_RESULT : STAGE_INPUT);
+        stage_take(upload->stage, (uint64_t)rows * width, result ? STAGE_RESULT : STAGE_INPUT);
     struct delivery back = {NULL, array_row(array, first), array->stride, NULL, staged, width,
                             rows};
-    if (!staged || (written && !deliver_later(gather->stage, back)))
+    if (!staged || (written && !deliver_later(upload->stage, back)))
         return false;
     for (uint32_t i = 0; i < rows; i++)
         memcpy(staged + i * width, array_row(array, first + i), width);
-    point(gather, array, staged, first);
+    point(upload, array, staged, first);
     if (repeats)
         array->stride = 0;
     return true;
 }
 
-static bool take_whole(const struct gather *gather, lpsd_array *array)
+static bool take_whole(const struct upload *upload, lpsd_array *array)
 {
-    return take_rows(gather, array, 0, array->rows, false);
+    return take_rows(upload, array, 0, array->rows, false);
 }
 
 /* For an array with `each` rows for every output. */
-static bool take_own(const struct gather *gather, lpsd_array *array, uint32_t each, bool written)
+static bool take_own(const struct upload *upload, lpsd_array *array, uint32_t each, bool written)
 {
-    return take_rows(gather, array, (uint64_t)gather->begin * each,
-                     (gather->end - gather->begin) * each, written);
+    return take_rows(upload, array, (uint64_t)upload->begin * each,
+                     (upload->end - upload->begin) * each, written);
 }
 
 /* Room for `cols` new indexes for each of the job's outputs. */
-static int32_t *take_indexes(const struct gather *gather, uint32_t cols)
+static int32_t *take_indexes(const struct upload *upload, uint32_t cols)
 {
-    uint64_t count = (uint64_t)(gather->end - gather->begin) * cols;
-    return stage_take(gather->stage, count * sizeof(int32_t), STAGE_INPUT);
+    uint64_t count = (uint64_t)(upload->end - upload->begin) * cols;
+    return stage_take(upload->stage, count * sizeof(int32_t), STAGE_INPUT);
 }
 
-static void point_indexes(const struct gather *gather, lpsd_array *array, const int32_t *staged,
+static void point_indexes(const struct upload *upload, lpsd_array *array, const int32_t *staged,
                           uint32_t cols)
 {
-    *array = lpsd_table(NULL, LPSD_I32, gather->task->count, cols);
-    point(gather, array, staged, gather->begin);
+    *array = lpsd_table(NULL, LPSD_I32, upload->task->count, cols);
+    point(upload, array, staged, upload->begin);
 }
 
 /* For a table whose rows `index` names, one for each position. */
-static bool take_indexed(const struct gather *gather, lpsd_array *table, lpsd_array *index,
+static bool take_indexed(const struct upload *upload, lpsd_array *table, lpsd_array *index,
                          bool written)
 {
-    uint32_t positions = gather->task->positions;
-    uint32_t count = (gather->end - gather->begin) * positions;
+    uint32_t positions = upload->task->positions;
+    uint32_t count = (upload->end - upload->begin) * positions;
     if (!on_host(table) || index->place == LPSD_ABSENT)
-        return take_own(gather, table, positions, written);
+        return take_own(upload, table, positions, written);
     if (!written && (index->place == LPSD_CUDA || !table->stride || table->rows <= count))
-        return take_whole(gather, table);
+        return take_whole(upload, table);
 
     size_t width = width_of(table);
-    char *staged = stage_take(gather->stage, (uint64_t)count * width, STAGE_INPUT);
+    char *staged = stage_take(upload->stage, (uint64_t)count * width, STAGE_INPUT);
     int32_t *origins =
-        staged ? stage_take(gather->stage, count * sizeof *origins, STAGE_NOTE) : NULL;
-    int32_t *indexes = origins ? take_indexes(gather, positions) : NULL;
+        staged ? stage_take(upload->stage, count * sizeof *origins, STAGE_NOTE) : NULL;
+    int32_t *indexes = origins ? take_indexes(upload, positions) : NULL;
     struct delivery back = {NULL, table->data, table->stride, origins, staged, width, count};
-    if (!indexes || (written && !deliver_later(gather->stage, back)))
+    if (!indexes || (written && !deliver_later(upload->stage, back)))
         return false;
     for (uint32_t i = 0; i < count; i++) {
-        int64_t row = array_integer(index, gather->begin + i / positions, i % positions, 0);
+        int64_t row = array_integer(index, upload->begin + i / positions, i % positions, 0);
         if (row >= 0 && row < table->rows && row < BAD_INDEX) {
             memcpy(staged + i * width, array_row(table, (uint64_t)row), width);
             origins[i] = (int32_t)row;
@@ -132,8 +132,8 @@ static bool take_indexed(const struct gather *gather, lpsd_array *table, lpsd_ar
         }
     }
     table->rows = count;
-    point(gather, table, staged, 0);
-    point_indexes(gather, index, indexes, positions);
+    point(upload, table, staged, 0);
+    point_indexes(upload, index, indexes, positions);
     return true;
 }
 
@@ -147,31 +147,31 @@ static void copy_stretch(char *staged, uint64_t at, const lpsd_array *table, int
            list->len * size);
 }
 
-static void point_packed(const struct gather *gather, lpsd_array *table, const char *staged,
+static void point_packed(const struct upload *upload, lpsd_array *table, const char *staged,
                          uint64_t total)
 {
     *table = lpsd_table(NULL, table->type, 1, (uint32_t)total);
-    point(gather, table, staged, 0);
+    point(upload, table, staged, 0);
 }
 
 /* Lays the outputs' lists end to end in a table of one row of `total` entries. */
-static bool pack_lists(const struct gather *gather, lpsd_array *table, lpsd_array *values,
+static bool pack_lists(const struct upload *upload, lpsd_array *table, lpsd_array *values,
                        uint64_t total)
 {
     size_t value_size = values ? lpsd_type_size(values->type) : 0;
-    char *packed_ids = stage_take(gather->stage, total * lpsd_type_size(table->type), STAGE_INPUT);
-    char *packed_values = stage_take(gather->stage, total * value_size, STAGE_INPUT);
-    int32_t *rows = take_indexes(gather, LIST_COLUMNS);
+    char *packed_ids = stage_take(upload->stage, total * lpsd_type_size(table->type), STAGE_INPUT);
+    char *packed_values = stage_take(upload->stage, total * value_size, STAGE_INPUT);
+    int32_t *rows = take_indexes(upload, LIST_COLUMNS);
     if (!packed_ids || !packed_values || !rows)
         return false;
-    uint32_t count = gather->end - gather->begin;
+    uint32_t count = upload->end - upload->begin;
     int32_t *starts = rows + count;
     int32_t *lens = starts + count;
     uint64_t used = 0;
     for (uint32_t i = 0; i < count; i++) {
         struct id_list list;
         int64_t row;
-        bool valid = list_load(table, gather->begin + i, &list, &row) && list.len <= total - used;
+        bool valid = list_load(table, upload->begin + i, &list, &row) && list.len <= total - used;
         rows[i] = valid ? 0 : BAD_INDEX;
         starts[i] = (int32_t)used;
         lens[i] = valid ? (int32_t)list.len : 0;
@@ -181,11 +181,11 @@ static bool pack_lists(const struct gather *gather, lpsd_array *table, lpsd_arra
             copy_stretch(packed_values, used, values, row, &list);
         used += (uint64_t)lens[i];
     }
-    point_packed(gather, table, packed_ids, total);
+    point_packed(upload, table, packed_ids, total);
     if (values)
-        point_packed(gather, values, packed_values, total);
+        point_packed(upload, values, packed_values, total);
     for (size_t column = 0; column < LIST_COLUMNS; column++)
-        point_indexes(gather, table + 1 + column, rows + column * count, 1);
+        point_indexes(upload, table + 1 + column, rows + column * count, 1);
     return true;
 }
 
@@ -198,20 +198,20 @@ static bool host_can_pack(const lpsd_array *table, const lpsd_array *values)
 }
 
 /* `values` may be NULL. */
-static bool take_lists(const struct gather *gather, lpsd_array *table, lpsd_array *values)
+static bool take_lists(const struct upload *upload, lpsd_array *table, lpsd_array *values)
 {
     if (host_can_pack(table, values)) {
         uint64_t total = 1; /* a table is never empty */
-        for (uint32_t output = gather->begin; output < gather->end; output++) {
+        for (uint32_t output = upload->begin; output < upload->end; output++) {
             struct id_list list;
             int64_t row;
             list_load(table, output, &list, &row);
             total += list.len;
         }
         if (total < (uint64_t)(table->stride ? table->rows : 1) * table->cols)
-            return pack_lists(gather, table, values, total);
+            return pack_lists(upload, table, values, total);
     }
-    return take_whole(gather, table) && (!values || take_whole(gather, values));
+    return take_whole(upload, table) && (!values || take_whole(upload, values));
 }
 
 /* ---- Jobs ---- */
@@ -222,45 +222,45 @@ static bool is_staged(const struct task *task, size_t id)
     return id != ARGUMENT_ID(constraints) && on_host(batch_argument(&task->args, id));
 }
 
-static bool take_tables(const struct gather *gather)
+static bool take_tables(const struct upload *upload)
 {
-    struct task *task = gather->task;
+    struct task *task = upload->task;
     lpsd_batch *args = &task->args;
     /* The default would otherwise follow the logits to their new rows. */
     if (args->bitmask.place != LPSD_ABSENT && args->mask_rows.place == LPSD_ABSENT)
         args->mask_rows = args->rows;
-    return take_indexed(gather, &args->logits, &args->rows, op_in_place(task->op)) &&
-           take_own(gather, &args->draft_probs, task->positions - 1, false) &&
-           take_indexed(gather, &args->bitmask, &args->mask_rows, false) &&
+    return take_indexed(upload, &args->logits, &args->rows, op_in_place(task->op)) &&
+           take_own(upload, &args->draft_probs, task->positions - 1, false) &&
+           take_indexed(upload, &args->bitmask, &args->mask_rows, false) &&
            (!array_present(&task->grammar_rows) ||
-            take_indexed(gather, &task->grammar_masks, &task->grammar_rows, false)) &&
-           take_lists(gather, &args->history, NULL) &&
-           take_lists(gather, &args->bias_ids, &args->bias_values) &&
-           take_lists(gather, &args->stop_ids, NULL);
+            take_indexed(upload, &task->grammar_masks, &task->grammar_rows, false)) &&
+           take_lists(upload, &args->history, NULL) &&
+           take_lists(upload, &args->bias_ids, &args->bias_values) &&
+           take_lists(upload, &args->stop_ids, NULL);
 }
 
-static bool take_all(const struct gather *gather)
+static bool take_all(const struct upload *upload)
 {
-    struct task *task = gather->task;
-    if (!take_tables(gather))
+    struct task *task = upload->task;
+    if (!take_tables(upload))
         return false;
     /* Whatever still lies on the host has one row for each output. */
     for (size_t id = 0; id < ARGUMENT_COUNT; id++)
-        if (is_staged(task, id) && !take_own(gather, batch_argument(&task->args, id), 1,
+        if (is_staged(task, id) && !take_own(upload, batch_argument(&task->args, id), 1,
                                              argument_is_written(task->op, id)))
             return false;
-    return take_own(gather, &task->grammar_rows, 1, false) &&
-           take_own(gather, &task->trace, 1, true) && take_own(gather, &task->weights, 1, true);
+    return take_own(upload, &task->grammar_rows, 1, false) &&
+           take_own(upload, &task->trace, 1, true) && take_own(upload, &task->weights, 1, true);
 }
 
-bool gather_job(struct stage *stage, const struct task *task, uint32_t begin, uint32_t end)
+bool upload_job(struct gpu_stage *stage, const struct task *task, uint32_t begin, uint32_t end)
 {
     if (stage->job_count == PLAN_MAX_JOBS)
         return false;
     struct plan_job *job = &stage->jobs[stage->job_count];
     *job = (struct plan_job){*task, begin, end};
     struct stage_fill before = stage->fill;
-    if (!take_all(&(struct gather){stage, &job->task, begin, end})) {
+    if (!take_all(&(struct upload){stage, &job->task, begin, end})) {
         stage->fill = before;
         return false;
     }
@@ -268,7 +268,7 @@ bool gather_job(struct stage *stage, const struct task *task, uint32_t begin, ui
     return true;
 }
 
-const char *gather_find_host_array(const struct task *task)
+const char *upload_find_host_array(const struct task *task)
 {
     for (size_t id = 0; id < ARGUMENT_COUNT; id++)
         if (is_staged(task, id))
@@ -278,7 +278,7 @@ const char *gather_find_host_array(const struct task *task)
     return on_host(&task->trace) || on_host(&task->weights) ? "trace" : NULL;
 }
 
-bool gather_has_host_results(const struct task *task)
+bool upload_has_host_results(const struct task *task)
 {
     for (size_t id = 0; id < ARGUMENT_COUNT; id++)
         if (is_staged(task, id) && argument_is_written(task->op, id))

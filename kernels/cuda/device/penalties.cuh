@@ -1,9 +1,9 @@
 /* The passes that turn a row's stop ids, biases and history into bitmaps and adjusted logits in the
- * team's scratch. They cost time for each id in a list, and one bit for each token of the row.
+ * cluster's scratch. They cost time for each id in a list, and one bit for each token of the row.
  * A list may change between two passes, so each checks its ids again, and only a word that this row
  * has cleared is ever used. */
-#ifndef LPSD_CUDA_ADJUST_CUH
-#define LPSD_CUDA_ADJUST_CUH
+#ifndef LPSD_CUDA_PENALTIES_CUH
+#define LPSD_CUDA_PENALTIES_CUH
 
 #include "kernels/cuda/device/state.cuh"
 
@@ -28,7 +28,7 @@ static INLINE bool bitmap_set(Bitmap which, uint32_t id)
 
 static INLINE void token_mark(uint32_t id)
 {
-    bitmap_set(BITMAP_ADJUSTED, id);
+    bitmap_set(BITMAP_PENALIZED, id);
     atomicExch(scratch_notes() + id, 0);
 }
 
@@ -36,19 +36,19 @@ NOINLINE void pass_clear_marks()
 {
     uint32_t *words = scratch_bitmap(BITMAP_STOPS);
     uint32_t count = BITMAP_COUNT * PLAN_BITMAP_WORDS(shared().pass.row.vocab);
-    for (uint32_t i = team_thread(); i < count; i += team_threads())
+    for (uint32_t i = cluster_thread(); i < count; i += cluster_threads())
         words[i] = 0;
 }
 
 NOINLINE void pass_mark()
 {
     const struct row &row = shared().pass.row;
-    for (uint32_t i = team_thread(); i < row.stop_ids.len; i += team_threads()) {
+    for (uint32_t i = cluster_thread(); i < row.stop_ids.len; i += cluster_threads()) {
         int64_t id = list_id(&row.stop_ids, i);
         if (id_in_row(id))
             bitmap_set(BITMAP_STOPS, (uint32_t)id);
     }
-    for (uint32_t i = team_thread(); i < row.bias_ids.len; i += team_threads()) {
+    for (uint32_t i = cluster_thread(); i < row.bias_ids.len; i += cluster_threads()) {
         int64_t id = list_id(&row.bias_ids, i);
         if (row_bias_valid(&row, id, row_bias_value(&row, i)) &&
             !bitmap_set(BITMAP_BIASED, (uint32_t)id))
@@ -56,8 +56,8 @@ NOINLINE void pass_mark()
         else
             atomicExch(&leader().status, LPSD_ROW_BAD_PARAM);
     }
-    for (uint32_t i = history_begin(row) + team_thread(); i < row.history_len;
-         i += team_threads()) {
+    for (uint32_t i = history_begin(row) + cluster_thread(); i < row.history_len;
+         i += cluster_threads()) {
         int64_t id = row_history_id(&row, i);
         if (id_in_row(id))
             token_mark((uint32_t)id);
@@ -67,8 +67,8 @@ NOINLINE void pass_mark()
 NOINLINE void pass_count_history()
 {
     const struct row &row = shared().pass.row;
-    for (uint32_t i = history_begin(row) + team_thread(); i < row.history_len;
-         i += team_threads()) {
+    for (uint32_t i = history_begin(row) + cluster_thread(); i < row.history_len;
+         i += cluster_threads()) {
         int64_t id = row_history_id(&row, i);
         if (!id_in_row(id))
             continue;
@@ -79,7 +79,7 @@ NOINLINE void pass_count_history()
     }
 }
 
-NOINLINE void token_adjust(uint32_t id, float bias)
+NOINLINE void token_penalize(uint32_t id, float bias)
 {
     const struct row &row = shared().pass.row;
     uint32_t *note = scratch_notes() + id;
@@ -89,19 +89,20 @@ NOINLINE void token_adjust(uint32_t id, float bias)
     *note = float_bits(value);
 }
 
-NOINLINE void pass_adjust()
+NOINLINE void pass_penalize()
 {
     const struct row &row = shared().pass.row;
-    const uint32_t *adjusted = scratch_bitmap(BITMAP_ADJUSTED);
+    const uint32_t *penalized = scratch_bitmap(BITMAP_PENALIZED);
     const uint32_t *biased = scratch_bitmap(BITMAP_BIASED);
-    for (uint32_t i = team_thread(); i < row.bias_ids.len; i += team_threads()) {
+    for (uint32_t i = cluster_thread(); i < row.bias_ids.len; i += cluster_threads()) {
         int64_t id = list_id(&row.bias_ids, i);
         if (id_in_row(id) && biased[id / 32] >> id % 32 & 1)
-            token_adjust((uint32_t)id, row_bias_value(&row, i));
+            token_penalize((uint32_t)id, row_bias_value(&row, i));
     }
-    for (uint32_t word = team_thread(); word < PLAN_BITMAP_WORDS(row.vocab); word += team_threads())
-        for (uint32_t rest = adjusted[word] & ~biased[word]; rest; rest &= rest - 1)
-            token_adjust(word * 32 + lowest_bit(rest), 0);
+    for (uint32_t word = cluster_thread(); word < PLAN_BITMAP_WORDS(row.vocab);
+         word += cluster_threads())
+        for (uint32_t rest = penalized[word] & ~biased[word]; rest; rest &= rest - 1)
+            token_penalize(word * 32 + lowest_bit(rest), 0);
 }
 
 #endif

@@ -1,11 +1,11 @@
-/* The survey finds each tile's best value. It is the one pass that every row needs, and the only
- * read of most tiles, so the inside of a plain row has a loop of its own. */
-#ifndef LPSD_CUDA_SURVEY_CUH
-#define LPSD_CUDA_SURVEY_CUH
+/* Finds each tile's maximum. Every row needs this pass, and it is the only read of most tiles, so
+ * the inside of a plain row has a loop of its own. */
+#ifndef LPSD_CUDA_TILE_MAX_CUH
+#define LPSD_CUDA_TILE_MAX_CUH
 
 #include "kernels/cuda/device/sweep.cuh"
 
-/* Loads of 16 bytes that a thread keeps in flight there. A warp's share of them is a "run". */
+/* Loads of 16 bytes that a thread keeps in flight. The tiles that a warp so loads are a "run". */
 constexpr uint32_t RUN_VECTORS = 4;
 template <bool WIDE> constexpr uint32_t RUN_TILES = WIDE ? RUN_VECTORS / 2 : RUN_VECTORS;
 
@@ -51,14 +51,14 @@ static INLINE void run_fetch(Fetched *fetched, const Reader &reader, int32_t fir
         fetched[i].mask = {bytes[i * WARP], first & 7 ? bytes[i * WARP + 1] : 0U};
 }
 
-template <bool WIDE> static INLINE void inside_survey(Span inside)
+template <bool WIDE> static INLINE void inside_tile_max(Span inside)
 {
     constexpr uint32_t TILES = RUN_TILES<WIDE>;
     const Reader reader = reader_make();
     const Tiling tiling;
     uint32_t best = LEVEL_BANNED;
-    for (uint32_t run = inside.begin + team_thread() / WARP * TILES; run < inside.end;
-         run += team_threads() / WARP * TILES) {
+    for (uint32_t run = inside.begin + cluster_thread() / WARP * TILES; run < inside.end;
+         run += cluster_threads() / WARP * TILES) {
         int32_t first = (int32_t)(run * STEP + tiling.lane_offset);
         Fetched fetched[TILES];
         run_fetch<WIDE>(fetched, reader, first);
@@ -73,13 +73,13 @@ template <bool WIDE> static INLINE void inside_survey(Span inside)
             own = lane() == i ? level : own;
         }
         if (lane() < TILES)
-            leader().tile_best[run + lane()] = own;
+            leader().tile_max[run + lane()] = own;
     }
     if (lane() == 0 && best > LEVEL_BANNED)
         atomicMax(&leader().best, best);
 }
 
-struct Surveyor {
+struct MaxFinder {
     using Total = uint32_t;
     uint32_t best = LEVEL_BANNED;
 
@@ -93,43 +93,43 @@ struct Surveyor {
         level = warp_max(level);
         best = larger(best, level);
         if (lane() == 0)
-            leader().tile_best[tile] = level;
+            leader().tile_max[tile] = level;
     }
 };
 
 /* The last warps take the first of these tiles, since they are the likeliest to have had no run. */
-template <bool WIDE> static INLINE void outside_survey(Span inside)
+template <bool WIDE> static INLINE void outside_tile_max(Span inside)
 {
     constexpr uint32_t DEPTH = RUN_TILES<WIDE> / 2;
     const Reader reader = reader_make();
     const Tiling tiling;
     const uint32_t skipped = inside.end - inside.begin;
-    Surveyor surveyor;
-    for (uint32_t at = (team_threads() - 1 - team_thread()) / WARP * DEPTH;
-         at < tiling.count - skipped; at += team_threads() / WARP * DEPTH) {
+    MaxFinder finder;
+    for (uint32_t at = (cluster_threads() - 1 - cluster_thread()) / WARP * DEPTH;
+         at < tiling.count - skipped; at += cluster_threads() / WARP * DEPTH) {
         uint32_t tiles[DEPTH];
         UNROLL
         for (uint32_t i = 0; i < DEPTH; i++)
             tiles[i] = at + i < inside.begin ? at + i : at + i + skipped;
-        tiles_visit<DEPTH, WIDE>(surveyor, reader, tiling, tiles);
+        tiles_visit<DEPTH, WIDE>(finder, reader, tiling, tiles);
     }
-    if (lane() == 0 && surveyor.best > LEVEL_BANNED)
-        atomicMax(&leader().best, surveyor.best);
+    if (lane() == 0 && finder.best > LEVEL_BANNED)
+        atomicMax(&leader().best, finder.best);
 }
 
-template <bool WIDE> static INLINE void survey()
+template <bool WIDE> static INLINE void tile_maxima_find()
 {
     Span inside = inside_find<WIDE>();
-    inside_survey<WIDE>(inside);
-    outside_survey<WIDE>(inside);
+    inside_tile_max<WIDE>(inside);
+    outside_tile_max<WIDE>(inside);
 }
 
-NOINLINE void pass_survey()
+NOINLINE void pass_tile_max()
 {
     if (shared().pass.view.type == LPSD_F32)
-        survey<true>();
+        tile_maxima_find<true>();
     else
-        survey<false>();
+        tile_maxima_find<false>();
 }
 
 #endif

@@ -1,12 +1,12 @@
-/* How a team shares the work. The leader makes every decision and posts one pass at a time. The
+/* How a cluster shares the work. The leader makes every decision and posts one pass at a time. The
  * other blocks only run passes, so they cannot disagree with it about a barrier. */
-#ifndef LPSD_CUDA_TEAM_CUH
-#define LPSD_CUDA_TEAM_CUH
+#ifndef LPSD_CUDA_CLUSTER_CUH
+#define LPSD_CUDA_CLUSTER_CUH
 
-#include "kernels/cuda/device/adjust.cuh"
 #include "kernels/cuda/device/ban.cuh"
 #include "kernels/cuda/device/passes.cuh"
-#include "kernels/cuda/device/survey.cuh"
+#include "kernels/cuda/device/penalties.cuh"
+#include "kernels/cuda/device/tile_max.cuh"
 
 /* Every thread of the block calls this, and one runs f. */
 template <class F> static INLINE void once(F f)
@@ -21,14 +21,14 @@ static INLINE void pass_run()
 {
     const struct weigher &weigher = shared().pass.weigher;
     switch (shared().pass.kind) {
-    case PASS_SURVEY:
-        return pass_survey();
+    case PASS_TILE_MAX:
+        return pass_tile_max();
     case PASS_WEIGH:
         return weigher.kind == WEIGH_LOGITS ? pass_weigh_logits() : pass_weigh_any();
     case PASS_WEIGH_RESIDUAL:
         return pass_weigh_any();
-    case PASS_GATHER:
-        return pass_gather();
+    case PASS_COLLECT:
+        return pass_collect();
     case PASS_WEIGH_BY_WEIGHT:
         return weigher.kind == WEIGH_LOGITS ? pass_bin_logits() : pass_bin_any();
     case PASS_COUNT_BY_KEY:
@@ -47,8 +47,8 @@ static INLINE void pass_run()
         return pass_mark();
     case PASS_COUNT_HISTORY:
         return pass_count_history();
-    case PASS_ADJUST:
-        return pass_adjust();
+    case PASS_PENALIZE:
+        return pass_penalize();
     case PASS_DISMISS:
         return;
     }
@@ -67,49 +67,49 @@ template <class T> static INLINE void block_copy(T *to, const T *from)
 
 /* The first barrier also shows that every block has started, so its shared memory exists. The
  * second keeps the leader's alive while the others read it. */
-NOINLINE void team_join()
+NOINLINE void cluster_join()
 {
-    team_sync();
+    cluster_sync();
     if (Cluster::block_rank() > 0) {
         block_copy(&shared().pass, &leader().pass);
         __syncthreads();
     }
     pass_run();
-    team_sync();
+    cluster_sync();
 }
 
 /* For the leader. One thread runs `prepare`, and all return when the pass's results are in. */
-template <class F> static INLINE void team_run(PassKind kind, F prepare)
+template <class F> static INLINE void cluster_run(PassKind kind, F prepare)
 {
     __syncthreads();
     if (threadIdx.x == 0) {
         shared().pass.kind = kind;
         prepare();
     }
-    team_join();
+    cluster_join();
 }
 
-static INLINE void team_run(PassKind kind)
+static INLINE void cluster_run(PassKind kind)
 {
-    team_run(kind, [] {});
+    cluster_run(kind, [] {});
 }
 
-static INLINE void team_run_range(PassKind kind, uint64_t low, uint64_t high = KEY_NONE)
+static INLINE void cluster_run_range(PassKind kind, uint64_t low, uint64_t high = KEY_NONE)
 {
     Shared &s = shared();
-    team_run(kind, [&] {
+    cluster_run(kind, [&] {
         s.pass.low = low;
         s.pass.high = high;
-        if (kind == PASS_GATHER)
+        if (kind == PASS_COLLECT)
             s.list_length = 0;
     });
 }
 
-/* For the other blocks. */
-static INLINE void team_serve()
+/* What every block but the leader does, until it is dismissed. */
+static INLINE void cluster_serve()
 {
     do
-        team_join();
+        cluster_join();
     while (shared().pass.kind != PASS_DISMISS);
 }
 

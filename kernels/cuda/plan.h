@@ -12,7 +12,7 @@
 #define PLAN_MAX_JOBS 64
 #define PLAN_MAX_THREADS 768    /* leaves each thread the 80 registers that it needs */
 #define PLAN_MAX_CLUSTER 8      /* the largest that every GPU with clusters must support */
-#define PLAN_SHARED_BYTES 47104 /* dynamic; under 48 KiB, which needs no opt-in */
+#define PLAN_SHARED_BYTES 49152 /* dynamic; 48 KiB is the most that needs no opt-in */
 #define PLAN_MAX_SCRATCH ((size_t)256 << 20)
 
 /* Outputs [begin, end) of a checked task. The kernel touches no other output's cells. It treats
@@ -22,16 +22,32 @@ struct plan_job {
     uint32_t begin, end;
 };
 
+/* A task is a head of scalars, and then nothing but arrays. */
+#define PLAN_HEAD_BYTES offsetof(struct task, args.logits)
+#define PLAN_ARRAYS ((sizeof(struct task) - PLAN_HEAD_BYTES) / sizeof(lpsd_array))
+#define PLAN_ARRAY_BYTES offsetof(lpsd_array, reserved)
+
+/* A job as the kernel receives it. A launch's parameters hold only 4 KiB, and leaving out each
+ * array's `reserved` makes room for 128 arguments. */
+struct plan_packed_job {
+    uint32_t end;
+    uint32_t columns[(ARGUMENT_COUNT + 31) / 32]; /* a bit for each column that lies in memory */
+    uint32_t head[PLAN_HEAD_BYTES / sizeof(uint32_t)];
+    uint32_t arrays[PLAN_ARRAYS][PLAN_ARRAY_BYTES / sizeof(uint32_t)];
+};
+
+void plan_pack(struct plan_packed_job *packed, const struct plan_job *job);
+
 struct plan_params {
     /* The caller sets these two after plan_make. */
-    uint64_t jobs;    /* with several jobs: the device address of their array */
+    uint64_t jobs;    /* with several jobs: the device address of their packed array */
     uint64_t scratch; /* the device address of plan.scratch_bytes, aligned to 16 */
 
     uint64_t slot_bytes; /* of scratch for each cluster */
     uint32_t job_count;
     uint32_t outputs;             /* of all jobs */
     uint32_t ends[PLAN_MAX_JOBS]; /* outputs up to and including each job's */
-    struct plan_job job;          /* a single job travels here, so its launch needs no copy */
+    struct plan_packed_job job;   /* a single job travels here, so its launch needs no copy */
 };
 
 struct plan_device {

@@ -27,7 +27,10 @@ static lpsd_code run_on_harness(const struct round *round, struct fault *fault)
         memset(scratch, SCRATCH_POISON, plan.scratch_bytes);
     }
     plan.params.scratch = (uintptr_t)scratch;
-    plan.params.jobs = round->job_count > 1 ? (uintptr_t)round->jobs : 0;
+    struct plan_packed_job packed[ROUND_MAX_JOBS];
+    for (uint32_t i = 0; i < round->job_count; i++)
+        plan_pack(&packed[i], &round->jobs[i]);
+    plan.params.jobs = round->job_count > 1 ? (uintptr_t)packed : 0;
 
     struct harness_shape shape = {plan.blocks, plan.threads, plan.cluster, plan.shared_bytes};
     const char *error = harness_launch(harness_find(PLAN_KERNEL_NAME), shape, &plan.params);

@@ -38,10 +38,18 @@ static INLINE lpsd_status position_run()
 
     if (s.task.op != LPSD_OP_SCORE || s.pass.row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
         cut_find();
-    if (s.task.op == LPSD_OP_FILTER)
-        cluster_run_range(PASS_APPLY_CUT, s.cut);
-    else if (s.task.op != LPSD_OP_SCORE)
+    switch (s.task.op) {
+    case LPSD_OP_SAMPLE:
+    case LPSD_OP_VERIFY:
         status = position_sample();
+        break;
+    case LPSD_OP_FILTER:
+        cluster_run_range(PASS_APPLY_CUT, s.cut);
+        break;
+    case LPSD_OP_SCORE:
+    case LPSD_OP_APPLY_TOKEN_BITMASK: /* output_run takes it to mask_apply */
+        break;
+    }
     if (status == LPSD_ROW_OK && task_wants_logprobs(&s.task))
         logprobs_write();
     return status;
@@ -111,12 +119,12 @@ static INLINE void launch_open(const plan_params &params, uint32_t index)
     uint32_t which = 0;
     while (params.ends[which] <= index)
         which++;
-    const plan_job *job = params.job_count == 1
-                              ? &params.job
-                              : reinterpret_cast<const plan_job *>(params.jobs) + which;
+    const plan_packed_job *job =
+        params.job_count == 1 ? &params.job
+                              : reinterpret_cast<const plan_packed_job *>(params.jobs) + which;
     uint64_t scratch = params.scratch + blockIdx.x / cluster_blocks() * params.slot_bytes;
-    output_open(&job->task, job->end - (params.ends[which] - index),
-                reinterpret_cast<uint32_t *>(scratch), index + gridDim.x / cluster_blocks());
+    output_open(job, job->end - (params.ends[which] - index), reinterpret_cast<uint32_t *>(scratch),
+                index + gridDim.x / cluster_blocks());
 }
 
 extern "C" __global__ void __launch_bounds__(PLAN_MAX_THREADS, 1)

@@ -4,14 +4,6 @@
 
 #include "kernels/cuda/device/cluster.cuh"
 
-static INLINE bool argument_is_column(uint32_t id)
-{
-    bool table = id == ARGUMENT_ID(history) || id == ARGUMENT_ID(bias_ids) ||
-                 id == ARGUMENT_ID(bias_values) || id == ARGUMENT_ID(stop_ids);
-    return id >= ARGUMENT_ID(rows) && id <= ARGUMENT_ID(logprobs_mode) && !table &&
-           id != ARGUMENT_ID(constraints);
-}
-
 /* One thread reads the row's parameters, and would wait for each column's memory in turn. So the
  * elements are first fetched side by side, and the leader's copy of the task pointed at them. */
 static INLINE void column_fetch(uint32_t id, uint32_t output)
@@ -19,8 +11,6 @@ static INLINE void column_fetch(uint32_t id, uint32_t output)
     Shared &s = shared();
     char *arrays = reinterpret_cast<char *>(&s.task.args) + offsetof(lpsd_batch, logits);
     lpsd_array &column = reinterpret_cast<lpsd_array *>(arrays)[id];
-    if (!argument_is_column(id) || column.place <= LPSD_VALUE || column.cols != 1)
-        return;
     if (column.type <= LPSD_F64) {
         s.cells[id].real = array_real(&column, output, 0);
         column.type = LPSD_F64;
@@ -32,12 +22,24 @@ static INLINE void column_fetch(uint32_t id, uint32_t output)
     column.stride = 0;
 }
 
-static INLINE void output_open(const struct task *task, uint32_t output, uint32_t *scratch,
+static INLINE void task_unpack(const plan_packed_job *job)
+{
+    constexpr uint32_t HEAD = sizeof job->head / sizeof(uint32_t);
+    constexpr uint32_t PACKED = PLAN_ARRAY_BYTES / sizeof(uint32_t);
+    constexpr uint32_t WHOLE = sizeof(lpsd_array) / sizeof(uint32_t);
+    uint32_t *words = reinterpret_cast<uint32_t *>(&shared().task);
+    if (threadIdx.x < HEAD)
+        words[threadIdx.x] = job->head[threadIdx.x];
+    for (uint32_t at = threadIdx.x; at < PLAN_ARRAYS * PACKED; at += blockDim.x)
+        words[HEAD + at / PACKED * WHOLE + at % PACKED] = job->arrays[at / PACKED][at % PACKED];
+}
+
+static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint32_t *scratch,
                                uint32_t next_index)
 {
     Shared &s = shared();
     __syncthreads();
-    block_copy(&s.task, task);
+    task_unpack(job);
     if (threadIdx.x == 0) {
         s.next_index = next_index;
         s.output = output;
@@ -46,7 +48,8 @@ static INLINE void output_open(const struct task *task, uint32_t output, uint32_
     }
     __syncthreads();
     for (uint32_t id = threadIdx.x; id < ARGUMENT_COUNT; id += blockDim.x)
-        column_fetch(id, output);
+        if (job->columns[id / 32] >> id % 32 & 1)
+            column_fetch(id, output);
     __syncthreads();
 }
 

@@ -12,7 +12,7 @@ extern __attribute__((visibility("hidden"))) const char image_bytes[];
 lpsd_code module_enter(struct gpu *gpu, struct visit *visit, struct fault *fault);
 void module_free(struct module *module);
 
-/* Launches jobs whose arrays the GPU can reach. Several jobs also need a copy at `device_jobs`. */
+/* Launches jobs whose arrays the GPU can reach. Several must also lie packed at `device_jobs`. */
 lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
                         CUdeviceptr device_jobs, CUstream stream, struct fault *fault);
 

@@ -14,6 +14,26 @@ enum {
     SLOT_ALIGNMENT = 256
 };
 
+_Static_assert(sizeof(struct plan_params) <= 4096, "CUDA 12.0 takes no larger parameters");
+_Static_assert((sizeof(struct task) - PLAN_HEAD_BYTES) % sizeof(lpsd_array) == 0,
+               "a task's scalars must come before its arrays");
+
+void plan_pack(struct plan_packed_job *packed, const struct plan_job *job)
+{
+    packed->end = job->end;
+    memcpy(packed->head, &job->task, sizeof packed->head);
+    memset(packed->columns, 0, sizeof packed->columns);
+    for (size_t id = 0; id < PLAN_ARRAYS; id++) {
+        const lpsd_array *array = batch_argument(&job->task.args, id);
+        memcpy(packed->arrays[id], array, PLAN_ARRAY_BYTES);
+        if (array->place > LPSD_VALUE && array->cols == 1 && id < ARGUMENT_COUNT &&
+            argument_is_read(id) && id != ARGUMENT_ID(constraints) &&
+            (argument_table[id].shape == SHAPE_COLUMN ||
+             argument_table[id].shape == SHAPE_POSITIONS))
+            packed->columns[id / 32] |= BIT(id % 32);
+    }
+}
+
 static size_t task_slot_bytes(const struct task *task)
 {
     const lpsd_batch *args = &task->args;
@@ -60,7 +80,7 @@ void plan_make(struct launch_plan *plan, const struct plan_device *device,
     *plan = (struct launch_plan){.shared_bytes = PLAN_SHARED_BYTES};
     struct plan_params *params = &plan->params;
     params->job_count = job_count;
-    params->job = jobs[0];
+    plan_pack(&params->job, jobs);
 
     uint32_t vocab = 0;
     for (uint32_t i = 0; i < job_count; i++) {

@@ -7,7 +7,7 @@
 #include "kernels/cuda/host/module.h"
 
 #define ALIGNMENT 128 /* so that a staged table starts a cache line */
-#define JOBS_ROOM (PLAN_MAX_JOBS * sizeof(struct plan_job))
+#define JOBS_ROOM (PLAN_MAX_JOBS * sizeof(struct plan_packed_job))
 
 /* ---- Lending ---- */
 
@@ -188,8 +188,10 @@ static lpsd_code launch(struct gpu *gpu, struct gpu_stage *stage, CUstream strea
                         struct fault *fault)
 {
     size_t jobs_at = stage->fill.uploaded;
-    size_t jobs_size = stage->job_count > 1 ? stage->job_count * sizeof *stage->jobs : 0;
-    memcpy(stage->host + jobs_at, stage->jobs, jobs_size);
+    struct plan_packed_job *packed = (void *)(stage->host + jobs_at);
+    size_t jobs_size = stage->job_count > 1 ? stage->job_count * sizeof *packed : 0;
+    for (size_t i = 0; i < jobs_size / sizeof *packed; i++)
+        plan_pack(packed + i, stage->jobs + i);
     if (jobs_at + jobs_size &&
         DEVICE_CALL(gpu, fault, cuMemcpyAsync, stage->device, driver_address(stage->host),
                     jobs_at + jobs_size, stream))

@@ -229,14 +229,22 @@ static bool take_tables(const struct upload *upload)
     /* The default would otherwise follow the logits to their new rows. */
     if (args->bitmask.place != LPSD_ABSENT && args->mask_rows.place == LPSD_ABSENT)
         args->mask_rows = args->rows;
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
+        if (!(argument_table[id].flags & ARGUMENT_LIST))
+            continue;
+        /* A table of reals right after a list's columns holds a value for each id. */
+        size_t next = id + 1 + LIST_COLUMNS;
+        bool paired = next < ARGUMENT_COUNT && argument_table[next].shape == SHAPE_TABLE &&
+                      argument_table[next].types & BIT(LPSD_F64);
+        if (!take_lists(upload, batch_argument(args, id),
+                        paired ? batch_argument(args, next) : NULL))
+            return false;
+    }
     return take_indexed(upload, &args->logits, &args->rows, op_in_place(task->op)) &&
            take_own(upload, &args->draft_probs, task->positions - 1, false) &&
            take_indexed(upload, &args->bitmask, &args->mask_rows, false) &&
            (!array_present(&task->grammar_rows) ||
-            take_indexed(upload, &task->grammar_masks, &task->grammar_rows, false)) &&
-           take_lists(upload, &args->history, NULL) &&
-           take_lists(upload, &args->bias_ids, &args->bias_values) &&
-           take_lists(upload, &args->stop_ids, NULL);
+            take_indexed(upload, &task->grammar_masks, &task->grammar_rows, false));
 }
 
 static bool take_all(const struct upload *upload)

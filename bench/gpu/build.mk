@@ -1,20 +1,14 @@
-# gpu-check, and the folder that carries it to a machine with a GPU.
+# gpu-time, and the folder that carries it and gpu-check to a machine with a GPU.
 
-GPU_CHECK := $(OUT)/tests/gpu-check
-GPU_CHECK_SOURCES := $(wildcard tests/gpu/*.c bench/gpu/*.c)
+GPU_TIME := $(OUT)/bench/gpu-time
+GPU_TIME_SOURCES := $(wildcard bench/gpu/*.c)
 GPU_BUNDLE := $(BUILD)/gpu-bundle
 GPU_PROBE := $(CUDA_OUT)/probe.ptx
-TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_CHECK_SOURCES))
+TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_TIME_SOURCES))
 
-$(call objects,$(GPU_CHECK_SOURCES)): OBJECT_FLAGS += $(CUDA_FLAGS)
+$(call objects,$(GPU_TIME_SOURCES)): OBJECT_FLAGS += $(CUDA_FLAGS)
 
-# It starts bin/lpsd of the folder that it runs in: $(OUT), or the bundle.
-$(OUT)/obj/bench/gpu/support.o: tests/support/support.c
-	@mkdir -p $(@D)
-	$(COMPILE) -DLPSD_OUT='"."' -c $< -o $@
-
-$(GPU_CHECK): $(call objects,$(GPU_CHECK_SOURCES)) $(OUT)/obj/bench/gpu/support.o \
-		$(call objects,$(ROUNDS_SOURCES)) $(LIBLPSD_STATIC)
+$(GPU_TIME): $(call objects,$(GPU_TIME_SOURCES)) $(GPU_RIG) $(LIBLPSD_STATIC)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBLPSD_LIBS)
 
@@ -28,7 +22,7 @@ ifeq ($(CUDA_IMAGE),)
 	@echo "make gpu-bundle needs the CUDA toolkit, 12 or later, with nvcc on the PATH" >&2; exit 1
 else
 	@bench/gpu/pack.sh $(OUT) $(GPU_PROBE) $(GPU_BUNDLE)
-gpu-bundle: $(GPU_CHECK) $(GPU_PROBE) $(OUT)/bin/lpsd $(PYTHON_PACKAGE)
+gpu-bundle: $(GPU_CHECK) $(GPU_TIME) $(GPU_PROBE) $(OUT)/bin/lpsd $(PYTHON_PACKAGE)
 endif
 
 gpu-check: gpu-bundle ## run that bundle on this machine's GPU; writes build/gpu-report.txt

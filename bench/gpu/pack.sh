@@ -7,7 +7,7 @@ limit_kib=$((20 * 1024))
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,lib,python/lpsd}
-install -s "$built/bin/lpsd" "$built/tests/gpu-check" "$bundle/bin"
+install -s "$built/bin/lpsd" "$built/tests/gpu-check" "$built/bench/gpu-time" "$bundle/bin"
 install -s "$built/lib/liblpsd.so.0" "$bundle/lib"
 install -s "$built/python/lpsd/_native.abi3.so" "$bundle/python/lpsd"
 cp clients/python/lpsd/*.py "$bundle/python/lpsd"

@@ -1,4 +1,4 @@
-/* The benchmark of lpsd alone. A cell's tokens must match the CPU's before it is timed. */
+/* gpu-time: times lpsd alone. A cell's tokens must match the CPU's before it is timed. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "core/base/clock.h"
-#include "tests/gpu/checks.h"
+#include "tests/gpu/model.h"
 #include "tests/gpu/probe.h"
+#include "tests/gpu/twin.h"
 #include "tests/support/support.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -16,6 +17,7 @@
 #define PROBE_THREADS 256
 #define PROBE_BLOCKS_EACH 8 /* for a multiprocessor */
 #define FLUSH_CACHES 4      /* the flush reads this many times the L2 */
+#define USAGE_STATUS 2
 #define KERNEL_RUNS 21
 #define TRIP_RUNS 201
 #define REHEARSAL_RUNS 1
@@ -206,7 +208,7 @@ static void time_model(uint32_t vocab, lpsd_type type, enum model_shape shape)
     twin_free(&twin);
 }
 
-void time_kernels(void)
+static void time_kernels(void)
 {
     bench_open();
     printf(
@@ -292,7 +294,7 @@ static void time_trip(lpsd_sampler *connected, uint32_t rows, bool busy)
     model_free(&model);
 }
 
-void time_round_trips(void)
+static void time_round_trips(void)
 {
     struct test_daemon server;
     lpsd_sampler *connected;
@@ -311,4 +313,19 @@ void time_round_trips(void)
     lpsd_close(connected);
     lpsd_close(bench.embedded);
     test_daemon_destroy(&server);
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    const char *name = argc == 2 ? argv[1] : "";
+    if (strcmp(name, "kernels") == 0) {
+        time_kernels();
+    } else if (strcmp(name, "round-trips") == 0) {
+        time_round_trips();
+    } else {
+        fputs("usage: gpu-time kernels | round-trips\n", stderr);
+        return USAGE_STATUS;
+    }
+    return EXIT_SUCCESS;
 }

@@ -1,6 +1,6 @@
 # The CUDA back end without a GPU: a stand-in driver over the harness. Neither is ever installed.
 
-include tests/cuda_host/harness.mk bench/gpu/build.mk
+include tests/cuda_host/harness.mk tests/gpu/check.mk bench/gpu/build.mk
 
 # With STANDIN_ENV in its environment, a program of this VARIANT finds the stand-in as its driver.
 # STANDIN is empty where there is no cuda.h to build it with.

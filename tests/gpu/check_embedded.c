@@ -109,7 +109,7 @@ static void time_out_for_several_launches(lpsd_batch batch)
 /* As if other threads, whose streams are stalled, held them all. */
 static void time_out_for_a_stage(lpsd_batch batch, lpsd_array host_mask)
 {
-    struct stage *stages[STAGE_LIMIT];
+    struct gpu_stage *stages[STAGE_LIMIT];
     for (int i = 0; i < STAGE_LIMIT; i++)
         CHECK_GPU(stage_borrow(rig.gpu, GPU_STAGE_SIZE, NO_DEADLINE, &stages[i], &rig.fault));
     batch.bitmask = host_mask;

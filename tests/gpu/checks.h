@@ -34,8 +34,4 @@ void check_restart(void);
 /* check_regions.c */
 void check_bad_regions(void);
 
-/* timing.c */
-void time_kernels(void);
-void time_round_trips(void);
-
 #endif

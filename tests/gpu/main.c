@@ -43,8 +43,6 @@ static const struct check_step {
     {"killed-client-by-descriptor", check_killed_client, "descriptor", true},
     {"killed-client-by-handle", check_killed_client, "handle", true},
     {"daemon-restart", check_restart, NULL, true},
-    {"time-kernels", time_kernels, NULL, false},
-    {"time-round-trips", time_round_trips, NULL, false},
 };
 
 int main(int argc, char **argv)
@@ -65,6 +63,6 @@ int main(int argc, char **argv)
     }
     if (listing)
         return EXIT_SUCCESS;
-    fputs("usage: gpu-check describe | list | CHECK | time-kernels | time-round-trips\n", stderr);
+    fputs("usage: gpu-check describe | list | CHECK\n", stderr);
     return USAGE_STATUS;
 }

@@ -31,6 +31,7 @@ struct plan_job {
  * array's `reserved` makes room for 128 arguments. */
 struct plan_packed_job {
     uint32_t end;
+    uint32_t present[(PLAN_ARRAYS + 31) / 32];    /* a bit for each array that `arrays` holds */
     uint32_t columns[(ARGUMENT_COUNT + 31) / 32]; /* a bit for each column that lies in memory */
     uint32_t head[PLAN_HEAD_BYTES / sizeof(uint32_t)];
     uint32_t arrays[PLAN_ARRAYS][PLAN_ARRAY_BYTES / sizeof(uint32_t)];

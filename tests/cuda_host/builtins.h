@@ -94,6 +94,11 @@ static inline unsigned atomicMax(unsigned *address, unsigned value)
     return old;
 }
 
+static inline int __popc(unsigned value)
+{
+    return __builtin_popcount(value);
+}
+
 static inline int __ffs(int value)
 {
     return __builtin_ffs(value);

@@ -54,24 +54,15 @@ static INLINE void pass_run()
     }
 }
 
-template <class T> static INLINE void block_copy(T *to, const T *from)
-{
-    static_assert(sizeof(T) % sizeof(uint64_t) == 0 && alignof(T) >= alignof(uint64_t), "");
-    for (uint32_t at = threadIdx.x * sizeof(uint64_t); at < sizeof(T);
-         at += blockDim.x * sizeof(uint64_t))
-        memcpy(
-            __builtin_assume_aligned(reinterpret_cast<char *>(to) + at, sizeof(uint64_t)),
-            __builtin_assume_aligned(reinterpret_cast<const char *>(from) + at, sizeof(uint64_t)),
-            sizeof(uint64_t));
-}
-
 /* The first barrier also shows that every block has started, so its shared memory exists. The
  * second keeps the leader's alive while the others read it. */
 NOINLINE void cluster_join()
 {
     cluster_sync();
     if (Cluster::block_rank() > 0) {
-        block_copy(&shared().pass, &leader().pass);
+        for (uint32_t at = threadIdx.x; at < sizeof(Pass) / sizeof(uint64_t); at += blockDim.x)
+            reinterpret_cast<uint64_t *>(&shared().pass)[at] =
+                reinterpret_cast<const uint64_t *>(&leader().pass)[at];
         __syncthreads();
     }
     pass_run();

@@ -25,13 +25,18 @@ static INLINE void column_fetch(uint32_t id, uint32_t output)
 static INLINE void task_unpack(const plan_packed_job *job)
 {
     constexpr uint32_t HEAD = sizeof job->head / sizeof(uint32_t);
-    constexpr uint32_t PACKED = PLAN_ARRAY_BYTES / sizeof(uint32_t);
-    constexpr uint32_t WHOLE = sizeof(lpsd_array) / sizeof(uint32_t);
     uint32_t *words = reinterpret_cast<uint32_t *>(&shared().task);
     if (threadIdx.x < HEAD)
         words[threadIdx.x] = job->head[threadIdx.x];
-    for (uint32_t at = threadIdx.x; at < PLAN_ARRAYS * PACKED; at += blockDim.x)
-        words[HEAD + at / PACKED * WHOLE + at % PACKED] = job->arrays[at / PACKED][at % PACKED];
+    for (uint32_t id = threadIdx.x; id < PLAN_ARRAYS; id += blockDim.x) {
+        uint32_t place = __popc(job->present[id / 32] & (BIT(id % 32) - 1));
+        for (uint32_t word = 0; word < id / 32; word++)
+            place += __popc(job->present[word]);
+        lpsd_array array = {};
+        if (job->present[id / 32] & BIT(id % 32))
+            memcpy(&array, job->arrays[place], PLAN_ARRAY_BYTES);
+        reinterpret_cast<lpsd_array *>(words + HEAD)[id] = array;
+    }
 }
 
 static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint32_t *scratch,

@@ -23,9 +23,13 @@ void plan_pack(struct plan_packed_job *packed, const struct plan_job *job)
     packed->end = job->end;
     memcpy(packed->head, &job->task, sizeof packed->head);
     memset(packed->columns, 0, sizeof packed->columns);
-    for (size_t id = 0; id < PLAN_ARRAYS; id++) {
+    memset(packed->present, 0, sizeof packed->present);
+    for (size_t id = 0, count = 0; id < PLAN_ARRAYS; id++) {
         const lpsd_array *array = batch_argument(&job->task.args, id);
-        memcpy(packed->arrays[id], array, PLAN_ARRAY_BYTES);
+        if (!array_present(array))
+            continue;
+        packed->present[id / 32] |= BIT(id % 32);
+        memcpy(packed->arrays[count++], array, PLAN_ARRAY_BYTES);
         if (array->place > LPSD_VALUE && array->cols == 1 && id < ARGUMENT_COUNT &&
             argument_is_read(id) && id != ARGUMENT_ID(constraints) &&
             (argument_table[id].shape == SHAPE_COLUMN ||

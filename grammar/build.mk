@@ -10,7 +10,7 @@ $(GRAMMAR): $(call objects,$(wildcard grammar/*.c grammar/supervisor/*.c))
 GRAMMAR_WORKER := $(OUT)/libexec/lpsd/lpsd-grammar
 GRAMMAR_WORKER_LIBS := -lcjson -lpcre2-8 -ldl
 GRAMMAR_VOCAB_OBJECTS := $(call objects,core/base/fault.c grammar/token_name.c \
-	$(addprefix grammar/worker/,vocab.c speller.c bpe.c map.c text.c))
+	$(addprefix grammar/worker/,vocab.c encoder.c bpe.c map.c text.c))
 ALL += $(GRAMMAR_WORKER)
 
 $(GRAMMAR_WORKER): $(GRAMMAR_VOCAB_OBJECTS) $(call objects,$(wildcard grammar/worker/*.c))

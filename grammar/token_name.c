@@ -36,7 +36,7 @@ int token_name_byte(const char *name)
     return is_byte ? (int)strtoul(name + 1, NULL, 16) : -1;
 }
 
-/* Steps over one character, and gives the byte that it spells, or -1. Each printable byte is
+/* Steps over one character, and gives the byte that it encodes, or -1. Each printable byte is
  * written as itself, and the others in order from U+0100. */
 static int byte_level_next(const uint8_t **at)
 {

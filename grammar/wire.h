@@ -1,8 +1,8 @@
 /* What the supervisor and the worker say to each other. Both come from one release.
  *
- * One worker process loads each tokenizer, and then only forks: each child, a "runner", compiles
- * one grammar and computes its masks. The children share the tokenizer's memory, and a grammar
- * that crashes or hangs takes nothing else with it. */
+ * One worker process loads each tokenizer, and then only forks: each child, a grammar process,
+ * compiles one grammar and computes its masks. The children share the tokenizer's memory, and a
+ * grammar that crashes or hangs takes nothing else with it. */
 #ifndef LPSD_GRAMMAR_WIRE_H
 #define LPSD_GRAMMAR_WIRE_H
 
@@ -27,9 +27,9 @@ struct source_header {
 };
 
 /* Sent on the control socket once the tokenizer is loaded, and then once for each byte that
- * brings a runner's socket. */
+ * brings a grammar process's socket. */
 struct worker_report {
-    uint32_t value; /* the vocabulary's size, or the runner's pid */
+    uint32_t value; /* the vocabulary's size, or the new process's pid */
     struct fault fault;
 };
 
@@ -47,8 +47,9 @@ static inline struct msghdr rights_message(union worker_rights *rights, struct i
         .msg_iov = part, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof *rights};
 }
 
-/* A runner's socket is a stream of queries, which it answers in order. */
-#define RUNNER_SLOTS 64 /* constraints in one runner; more start another, and so use more cores */
+/* A grammar process reads a stream of queries from its socket, and answers them in order. */
+#define PROCESS_SLOTS 64 /* constraints in one process; more start another, and so use more cores \
+                          */
 
 enum query_type {
     QUERY_COMPILE, /* `count` bytes of text follow */

@@ -1,7 +1,7 @@
 /* The calls on tokenizers and constraints. */
 #include <inttypes.h>
 
-#include "grammar/supervisor/service.h"
+#include "grammar/supervisor/job.h"
 
 static lpsd_code size_check(const char *name, size_t size, const char *unit, size_t limit,
                             struct fault *fault)
@@ -53,16 +53,16 @@ static lpsd_code tokenizer_admit(struct grammar_job *job)
         size_check("the tokenizer", call->text_len, "bytes", GRAMMAR_MAX_TOKENIZER_BYTES, fault) !=
             LPSD_OK)
         return fault->code;
-    return lexicon_acquire(job->owner, call, &job->lexicon, fault);
+    return tokenizer_acquire(job->owner, call, &job->tokenizer, fault);
 }
 
 static lpsd_code tokenizer_conclude(struct grammar_job *job)
 {
-    struct lexicon *lexicon = job->lexicon;
-    if (lexicon->vocab == 0)
-        return failure_report(job, &lexicon->failure);
-    job->call->vocab = lexicon->vocab;
-    return handles_add(job->owner, lexicon, NULL, &job->call->opened, job->fault);
+    struct tokenizer *tokenizer = job->tokenizer;
+    if (tokenizer->vocab == 0)
+        return failure_report(job, &tokenizer->failure);
+    job->call->vocab = tokenizer->vocab;
+    return handles_add(job->owner, tokenizer, NULL, &job->call->opened, job->fault);
 }
 
 /* ---- Opening and closing ---- */
@@ -90,10 +90,11 @@ static lpsd_code open_admit(struct grammar_job *job)
     lpsd_code code = source_copy(job, &text);
     supervisor_lock(service);
 
-    struct lexicon *lexicon = handles_find_lexicon(job->owner, job->call->handle);
+    struct tokenizer *tokenizer = handles_find_tokenizer(job->owner, job->call->handle);
     if (code == LPSD_OK)
-        code = lexicon ? matcher_new(job->owner, lexicon, text, &job->tokens, &matcher, job->fault)
-                       : handle_refuse(job, "tokenizer");
+        code = tokenizer
+                   ? matcher_new(job->owner, tokenizer, text, &job->tokens, &matcher, job->fault)
+                   : handle_refuse(job, "tokenizer");
     if (code == LPSD_OK) {
         code = grammar_job_hold(job, matcher);
         matcher_release(service, matcher);
@@ -104,12 +105,12 @@ static lpsd_code open_admit(struct grammar_job *job)
 
 static void matcher_describe(const struct matcher *matcher, struct grammar_call *call)
 {
-    const struct lexicon *lexicon = matcher->runner->lexicon;
+    const struct tokenizer *tokenizer = matcher->process->tokenizer;
     const uint32_t *tokens = matcher->tokens.data;
-    call->vocab = lexicon->vocab;
+    call->vocab = tokenizer->vocab;
     call->position = bytes_tokens(&matcher->tokens);
-    call->done = call->position > 0 && lexicon_ends_with(lexicon, tokens[call->position - 1]);
-    call->accepting = matcher->fresh && lexicon_allows_end(lexicon, matcher->mask);
+    call->done = call->position > 0 && tokenizer_ends_with(tokenizer, tokens[call->position - 1]);
+    call->accepting = matcher->fresh && tokenizer_allows_end(tokenizer, matcher->mask);
 }
 
 /* A resumed constraint that is stuck opens all the same: it is then as it was, fails only its own
@@ -126,12 +127,12 @@ static lpsd_code open_conclude(struct grammar_job *job)
 static lpsd_code fork_conclude(struct grammar_job *job)
 {
     const struct matcher *parent = job_rows(job)->matcher;
-    const struct runner *runner = parent->runner;
+    const struct grammar_process *process = parent->process;
     struct matcher *copy = NULL;
     if (!bytes_append(&job->tokens, parent->tokens.data, parent->tokens.size))
         return memory_refuse(job);
-    if (matcher_new(job->owner, runner->lexicon, runner->text, &job->tokens, &copy, job->fault) !=
-        LPSD_OK)
+    if (matcher_new(job->owner, process->tokenizer, process->text, &job->tokens, &copy,
+                    job->fault) != LPSD_OK)
         return job->fault->code;
     copy->fresh = parent->fresh;
     memcpy(copy->mask, parent->mask, copy->words * sizeof(uint32_t));
@@ -155,9 +156,9 @@ static lpsd_code commit_conclude(struct grammar_job *job)
     const struct job_row *row = job_rows(job);
     struct matcher *matcher = row->matcher;
     uint32_t position = bytes_tokens(&matcher->tokens);
-    if (row->walked < row->count)
+    if (row->allowed < row->count)
         return fault_set(job->fault, LPSD_GRAMMAR_ERROR, TOKEN_FORBIDDEN_FORMAT,
-                         job_row_tokens(row)[row->walked], position + row->walked);
+                         job_row_tokens(row)[row->allowed], position + row->allowed);
     if (matcher_reserve(matcher, row->count, job->fault) != LPSD_OK)
         return job->fault->code;
     matcher_move(job->service, matcher, position, job_row_tokens(row), row->count);
@@ -190,7 +191,7 @@ static lpsd_code constraint_conclude(struct grammar_job *job)
         call->output_count = matcher->words;
         break;
     case GRAMMAR_FORCED:
-        call->output_count = row->walked;
+        call->output_count = row->allowed;
         break;
     case GRAMMAR_COMMIT:
         code = commit_conclude(job);
@@ -209,7 +210,7 @@ static lpsd_code constraint_conclude(struct grammar_job *job)
     return code;
 }
 
-/* Says what the call has to wait for. It needs no lock. */
+/* Notes what the call has to wait for. Needs no lock. */
 static lpsd_code constraint_plan(struct grammar_job *job)
 {
     const struct grammar_call *call = job->call;
@@ -222,11 +223,11 @@ static lpsd_code constraint_plan(struct grammar_job *job)
     case GRAMMAR_MASK:
         return LPSD_OK;
     case GRAMMAR_COMMIT:
-        job->walk = QUERY_CHECK;
+        job->query_type = QUERY_CHECK;
         row->count = (uint32_t)call->token_count;
         return tokens_copy(job);
     case GRAMMAR_FORCED:
-        job->walk = QUERY_FORCED;
+        job->query_type = QUERY_FORCED;
         row->count = call->count < GRAMMAR_MAX_FORCED ? (uint32_t)call->count : GRAMMAR_MAX_FORCED;
         return LPSD_OK;
     case GRAMMAR_ROLLBACK:

@@ -1,35 +1,34 @@
-/* Owners, and their tables of handles. */
 #include <unistd.h>
 
-#include "grammar/supervisor/service.h"
+#include "grammar/supervisor/handles.h"
 
 /* A handle is a serial number above its index in the table. */
 #define INDEX_BITS 22
 #define INDEX_COUNT (UINT32_C(1) << INDEX_BITS)
 
-struct entry {
+struct handle_entry {
     uint64_t handle; /* 0 for a free entry */
-    struct lexicon *lexicon;
+    struct tokenizer *tokenizer;
     struct matcher *matcher;
     uint32_t next_free;
 };
 
-static struct entry *entries_of(const struct grammar_owner *owner, size_t *count)
+static struct handle_entry *entries_of(const struct grammar_owner *owner, size_t *count)
 {
-    *count = owner->handles.size / sizeof(struct entry);
+    *count = owner->handles.size / sizeof(struct handle_entry);
     return owner->handles.data;
 }
 
-static struct entry *entry_find(const struct grammar_owner *owner, uint64_t handle)
+static struct handle_entry *entry_find(const struct grammar_owner *owner, uint64_t handle)
 {
     size_t count;
-    struct entry *entries = entries_of(owner, &count);
+    struct handle_entry *entries = entries_of(owner, &count);
     size_t index = handle % INDEX_COUNT;
     return handle != 0 && index < count && entries[index].handle == handle ? &entries[index] : NULL;
 }
 
-lpsd_code handles_add(struct grammar_owner *owner, struct lexicon *lexicon, struct matcher *matcher,
-                      uint64_t *handle, struct fault *fault)
+lpsd_code handles_add(struct grammar_owner *owner, struct tokenizer *tokenizer,
+                      struct matcher *matcher, uint64_t *handle, struct fault *fault)
 {
     struct grammar_service *service = owner->service;
     if (owner->closed)
@@ -39,64 +38,65 @@ lpsd_code handles_add(struct grammar_owner *owner, struct lexicon *lexicon, stru
                          "this client has %u constraints and tokenizers open, which is the limit",
                          owner->open);
     if (owner->first_free == 0) {
-        if (!bytes_append(&owner->handles, &(struct entry){0}, sizeof(struct entry)))
+        if (!bytes_append(&owner->handles, &(struct handle_entry){0}, sizeof(struct handle_entry)))
             return fault_set(fault, LPSD_NO_MEMORY, "no memory for a handle");
         owner->first_free = owner->open + 1;
     }
     uint32_t index = owner->first_free - 1;
-    struct entry *entry = (struct entry *)owner->handles.data + index;
+    struct handle_entry *entry = (struct handle_entry *)owner->handles.data + index;
     owner->first_free = entry->next_free;
     owner->open++;
     *handle = ++service->serial << INDEX_BITS | index;
-    *entry = (struct entry){*handle, lexicon, matcher, 0};
+    *entry = (struct handle_entry){*handle, tokenizer, matcher, 0};
     if (matcher) {
         matcher->users++;
         service->stats.constraints++;
     } else {
-        lexicon->users++;
+        tokenizer->users++;
     }
     return LPSD_OK;
 }
 
-struct lexicon *handles_find_lexicon(const struct grammar_owner *owner, uint64_t handle)
+struct tokenizer *handles_find_tokenizer(const struct grammar_owner *owner, uint64_t handle)
 {
-    const struct entry *entry = entry_find(owner, handle);
-    return entry ? entry->lexicon : NULL;
+    const struct handle_entry *entry = entry_find(owner, handle);
+    return entry ? entry->tokenizer : NULL;
 }
 
 struct matcher *handles_find_matcher(const struct grammar_owner *owner, uint64_t handle)
 {
-    const struct entry *entry = entry_find(owner, handle);
+    const struct handle_entry *entry = entry_find(owner, handle);
     return entry ? entry->matcher : NULL;
 }
 
 bool handles_close(struct grammar_owner *owner, uint64_t handle)
 {
     struct grammar_service *service = owner->service;
-    struct entry *entry = entry_find(owner, handle);
+    struct handle_entry *entry = entry_find(owner, handle);
     if (!entry)
         return false;
     if (entry->matcher) {
         service->stats.constraints--;
         matcher_release(service, entry->matcher);
     } else {
-        lexicon_release(service, entry->lexicon);
+        tokenizer_drop(service, entry->tokenizer);
     }
-    *entry = (struct entry){.next_free = owner->first_free};
+    *entry = (struct handle_entry){.next_free = owner->first_free};
     owner->first_free = (uint32_t)(handle % INDEX_COUNT) + 1;
     owner->open--;
     return true;
 }
 
-uint64_t handles_lexicon_bits(const struct grammar_owner *owner)
+uint64_t handles_tokenizer_bits(const struct grammar_owner *owner)
 {
     uint64_t bits = 0;
     size_t count;
-    const struct entry *entries = entries_of(owner, &count);
+    const struct handle_entry *entries = entries_of(owner, &count);
     for (size_t i = 0; i < count; i++)
         if (entries[i].handle != 0)
-            bits |= (entries[i].matcher ? entries[i].matcher->runner->lexicon : entries[i].lexicon)
-                        ->bit;
+            bits |=
+                (entries[i].matcher ? entries[i].matcher->process->tokenizer : entries[i].tokenizer)
+                    ->bit;
     return bits;
 }
 
@@ -123,11 +123,11 @@ void grammar_owner_free(struct grammar_owner *owner)
     struct grammar_service *service = owner->service;
     supervisor_lock(service);
     size_t count;
-    const struct entry *entries = entries_of(owner, &count);
+    const struct handle_entry *entries = entries_of(owner, &count);
     for (size_t i = 0; i < count; i++)
         handles_close(owner, entries[i].handle);
     owner->closed = true;
-    service->restless |= owner->users > 1;
+    service->wake_pending |= owner->users > 1;
     handles_release_owner(owner);
     supervisor_unlock(service);
 }

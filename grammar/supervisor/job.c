@@ -1,7 +1,6 @@
-/* Waiting for masks and walks, on behalf of a call or a task. */
 #include <unistd.h>
 
-#include "grammar/supervisor/service.h"
+#include "grammar/supervisor/job.h"
 
 struct grammar_job *grammar_job_new(struct grammar_service *service, grammar_done *done,
                                     void *context)
@@ -35,7 +34,7 @@ void grammar_cancel(struct grammar_job *job)
     struct grammar_service *service = job->service;
     supervisor_lock(service);
     job->cancelled = job->pending;
-    service->restless |= job->pending;
+    service->wake_pending |= job->pending;
     supervisor_unlock(service);
 }
 
@@ -49,7 +48,7 @@ void grammar_job_reset(struct grammar_job *job, struct grammar_owner *owner, uin
     job->code = LPSD_OK;
     job->failure.code = LPSD_OK;
     job->writes = false;
-    job->walk = QUERY_MASK;
+    job->query_type = QUERY_MASK;
     job->task = NULL;
     bytes_clear(&job->rows);
     bytes_clear(&job->tokens);
@@ -100,17 +99,17 @@ void grammar_job_let_go(struct grammar_job *job)
     for (; job->held > 0; job->held--) {
         struct job_row *row = &job_rows(job)[job->held - 1];
         struct matcher *matcher = row->matcher;
-        if (matcher->walker == row)
-            matcher->walker = NULL;
+        if (matcher->lookahead == row)
+            matcher->lookahead = NULL;
         if (job->writes)
             matcher->writer = false;
         else
             matcher->readers--;
         matcher_release(job->service, matcher);
     }
-    if (job->lexicon)
-        lexicon_release(job->service, job->lexicon);
-    job->lexicon = NULL;
+    if (job->tokenizer)
+        tokenizer_drop(job->service, job->tokenizer);
+    job->tokenizer = NULL;
 }
 
 void grammar_job_put_mask(struct grammar_job *job, uint32_t index, const void *mask, uint32_t words)
@@ -120,39 +119,39 @@ void grammar_job_put_mask(struct grammar_job *job, uint32_t index, const void *m
     memset(job_mask(job, index) + copied, 0, (job->words - copied) * sizeof(uint32_t));
 }
 
-void grammar_job_walked(struct job_row *row, const struct answer *answer, const void *payload,
-                        const struct fault *fault)
+void grammar_job_take_lookahead(struct job_row *row, const struct answer *answer,
+                                const void *payload, const struct fault *fault)
 {
     struct grammar_job *job = row->job;
     uint32_t words = row->matcher->words;
-    row->matcher->walker = NULL;
+    row->matcher->lookahead = NULL;
     row->stage = ROW_DONE;
     if (!answer) {
         job->failure = *fault;
         return;
     }
-    row->walked = answer->count;
-    if (job->walk == QUERY_FORCED)
+    row->allowed = answer->count;
+    if (job->query_type == QUERY_FORCED)
         memcpy(job->output.data, payload, answer->size);
-    for (uint32_t i = 0; job->walk == QUERY_DRAFTS && i < row->walked; i++)
+    for (uint32_t i = 0; job->query_type == QUERY_DRAFTS && i < row->allowed; i++)
         grammar_job_put_mask(job, row->first_mask + 1 + i,
                              (const char *)payload + i * (words * sizeof(uint32_t)), words);
 }
 
-/* Whether the mask alone leaves the row's question open. */
-static bool row_needs_walk(struct job_row *row)
+/* Whether the row needs more than the matcher's own mask can tell. */
+static bool row_needs_lookahead(struct job_row *row)
 {
     const struct matcher *matcher = row->matcher;
     uint32_t token;
     if (row->count == 0)
         return false;
-    if (row->job->walk == QUERY_FORCED)
+    if (row->job->query_type == QUERY_FORCED)
         return mask_find_only(matcher->mask, matcher->words, &token);
     if (!mask_allows(matcher->mask, matcher->words, *job_row_tokens(row)))
         return false;
-    if (row->job->walk == QUERY_DRAFTS || row->count > 1)
+    if (row->job->query_type == QUERY_DRAFTS || row->count > 1)
         return true;
-    row->walked = 1;
+    row->allowed = 1;
     return false;
 }
 
@@ -162,24 +161,24 @@ static bool row_advance(struct job_row *row)
     struct matcher *matcher = row->matcher;
     if (row->stage == ROW_AWAITS_MASK && matcher->fresh) {
         row->masked = true;
-        row->stage = row_needs_walk(row) ? ROW_AWAITS_TURN : ROW_DONE;
+        row->stage = row_needs_lookahead(row) ? ROW_AWAITS_TURN : ROW_DONE;
     } else if (row->stage == ROW_AWAITS_MASK && matcher->failure.code != LPSD_OK) {
         job->failure = matcher->failure;
         row->stage = ROW_DONE;
     }
     if (row->stage == ROW_AWAITS_TURN && !matcher->queued) {
-        matcher->walker = row;
-        row->stage = ROW_WALKS;
+        matcher->lookahead = row;
+        row->stage = ROW_LOOKS_AHEAD;
     }
     matcher_request(job->service, matcher);
     return row->stage == ROW_DONE;
 }
 
-/* Whether it has nothing more to wait for. */
+/* Whether the job has nothing more to wait for. */
 static bool job_advance(struct grammar_job *job)
 {
-    const struct lexicon *lexicon = job->lexicon;
-    bool ready = !lexicon || lexicon->vocab > 0 || lexicon->failure.code != LPSD_OK;
+    const struct tokenizer *tokenizer = job->tokenizer;
+    bool ready = !tokenizer || tokenizer->vocab > 0 || tokenizer->failure.code != LPSD_OK;
     for (uint32_t i = 0; i < job->held; i++)
         ready &= row_advance(&job_rows(job)[i]);
     return ready;
@@ -215,7 +214,7 @@ lpsd_code grammar_job_run(struct grammar_job *job, lpsd_code code)
     struct grammar_service *service = job->service;
     if (code == LPSD_OK && !job_advance(job)) {
         service->stats.mask_waits += job->task != NULL;
-        service->restless = true;
+        service->wake_pending = true;
         return job_await(job, &service->pending);
     }
     code = job_end(job, code);
@@ -242,11 +241,11 @@ static bool job_is_over(struct grammar_job *job)
         return true;
     else if (clock_now() >= job->deadline)
         job->code = fault_set(job->fault, LPSD_TIMEOUT, "the deadline passed while %s",
-                              job->lexicon ? "the tokenizer loaded" : "the grammar was at work");
+                              job->tokenizer ? "the tokenizer loaded" : "the grammar was at work");
     return job->code != LPSD_OK;
 }
 
-void grammar_jobs_tend(struct grammar_service *service)
+void grammar_jobs_poll(struct grammar_service *service)
 {
     struct job_queue over = TAILQ_HEAD_INITIALIZER(over);
     struct grammar_job *job;

@@ -1,15 +1,14 @@
-/* Constraints: their tokens, and the mask that follows them. */
-#include "grammar/supervisor/service.h"
+#include "grammar/supervisor/job.h"
 
-lpsd_code matcher_new(struct grammar_owner *owner, struct lexicon *lexicon,
+lpsd_code matcher_new(struct grammar_owner *owner, struct tokenizer *tokenizer,
                       struct grammar_text *text, struct bytes *tokens, struct matcher **result,
                       struct fault *fault)
 {
-    uint32_t words = mask_words(lexicon->vocab);
+    uint32_t words = mask_words(tokenizer->vocab);
     struct matcher *matcher = calloc(1, sizeof *matcher + words * sizeof(uint32_t));
     if (!matcher)
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for a constraint");
-    if (runners_place(owner, lexicon, text, matcher, fault) != LPSD_OK) {
+    if (grammar_cache_place(owner, tokenizer, text, matcher, fault) != LPSD_OK) {
         free(matcher);
         return fault->code;
     }
@@ -25,10 +24,10 @@ void matcher_release(struct grammar_service *service, struct matcher *matcher)
 {
     if (--matcher->users > 0) {
         /* If only the queue is left, its query need not be made. */
-        service->restless |= matcher->users == 1 && matcher->queued;
+        service->wake_pending |= matcher->users == 1 && matcher->queued;
         return;
     }
-    runners_vacate(service, matcher);
+    grammar_cache_vacate(service, matcher);
     bytes_free(&matcher->tokens);
     free(matcher);
 }
@@ -60,30 +59,30 @@ void matcher_move(struct grammar_service *service, struct matcher *matcher, uint
     matcher_request(service, matcher);
 }
 
-bool matcher_has_question(const struct matcher *matcher)
+bool matcher_needs_query(const struct matcher *matcher)
 {
-    return matcher->walker || (!matcher->fresh && matcher->failure.code == LPSD_OK);
+    return matcher->lookahead || (!matcher->fresh && matcher->failure.code == LPSD_OK);
 }
 
 bool matcher_query_is_current(const struct matcher *matcher)
 {
-    return matcher->query.type == QUERY_MASK ? !matcher->outdated : matcher->walker != NULL;
+    return matcher->query.type == QUERY_MASK ? !matcher->outdated : matcher->lookahead != NULL;
 }
 
 void matcher_request(struct grammar_service *service, struct matcher *matcher)
 {
-    if (matcher->queued || !matcher_has_question(matcher))
+    if (matcher->queued || !matcher_needs_query(matcher))
         return;
     matcher->queued = true;
     matcher->users++;
-    STAILQ_INSERT_TAIL(&matcher->runner->waiting, matcher, link);
-    service->restless = true;
+    STAILQ_INSERT_TAIL(&matcher->process->waiting, matcher, link);
+    service->wake_pending = true;
 }
 
 void matcher_dequeue(struct grammar_service *service, struct matcher *matcher)
 {
     matcher->queued = false;
-    matcher->strikes = 0;
+    matcher->failure_score = 0;
     if (matcher->users > 1)
         matcher_request(service, matcher);
     matcher_release(service, matcher);
@@ -92,8 +91,8 @@ void matcher_dequeue(struct grammar_service *service, struct matcher *matcher)
 void matcher_fail(struct grammar_service *service, struct matcher *matcher,
                   const struct fault *fault, bool stuck)
 {
-    if (matcher->walker) {
-        grammar_job_walked(matcher->walker, NULL, NULL, fault);
+    if (matcher->lookahead) {
+        grammar_job_take_lookahead(matcher->lookahead, NULL, NULL, fault);
     } else if (!matcher->fresh) {
         matcher->failure = *fault;
         matcher->stuck = stuck;
@@ -116,9 +115,9 @@ void matcher_answer(struct grammar_service *service, struct matcher *matcher,
         matcher_fail(service, matcher, &fault, answer->status == ANSWER_FAILED);
         return;
     }
-    if (matcher->walker) {
+    if (matcher->lookahead) {
         service->stats.masks += answer->count;
-        grammar_job_walked(matcher->walker, answer, payload, NULL);
+        grammar_job_take_lookahead(matcher->lookahead, answer, payload, NULL);
     } else {
         service->stats.masks++;
         memcpy(matcher->mask, payload, answer->size);

@@ -19,7 +19,7 @@
 #define REAP_INTERVAL_NS (2 * NS_PER_MS)
 #define PROBE_SECONDS 10
 
-struct leaver {
+struct exiting_worker {
     pid_t pid;
     uint64_t deadline;
 };
@@ -47,7 +47,7 @@ void grammar_program_init(struct grammar_program *program, const struct grammar_
     setting_copy(program->engine, options->engine);
     home_find(program->home);
     program->memory_mb = options->memory_mb ? options->memory_mb : DEFAULT_MEMORY_MB;
-    program->leaving = (struct bytes){0};
+    program->exiting = (struct bytes){0};
 }
 
 static lpsd_code worker_find(const struct grammar_program *program, char *path, struct fault *fault)
@@ -120,19 +120,19 @@ lpsd_code grammar_program_start(const struct grammar_program *program, int contr
 }
 
 /* Only a child that nobody has reaped is signalled, so its pid cannot be another's by now. */
-static bool leaver_is_gone(const struct leaver *leaver)
+static bool worker_has_exited(const struct exiting_worker *worker)
 {
-    if (waitpid(leaver->pid, NULL, WNOHANG) != 0)
+    if (waitpid(worker->pid, NULL, WNOHANG) != 0)
         return true;
-    if (clock_now() >= leaver->deadline)
-        kill(leaver->pid, SIGKILL);
+    if (clock_now() >= worker->deadline)
+        kill(worker->pid, SIGKILL);
     return false;
 }
 
 void grammar_program_dismiss(struct grammar_program *program, pid_t pid, bool kill_now)
 {
-    struct leaver leaver = {pid, kill_now ? 0 : clock_after(LINGER_NS)};
-    if (!leaver_is_gone(&leaver) && !bytes_append(&program->leaving, &leaver, sizeof leaver)) {
+    struct exiting_worker worker = {pid, kill_now ? 0 : clock_after(LINGER_NS)};
+    if (!worker_has_exited(&worker) && !bytes_append(&program->exiting, &worker, sizeof worker)) {
         kill(pid, SIGKILL);
         waitpid(pid, NULL, 0);
     }
@@ -140,12 +140,12 @@ void grammar_program_dismiss(struct grammar_program *program, pid_t pid, bool ki
 
 uint64_t grammar_program_reap(struct grammar_program *program)
 {
-    struct leaver *leavers = program->leaving.data;
+    struct exiting_worker *workers = program->exiting.data;
     size_t kept = 0;
-    for (size_t i = 0; i < program->leaving.size / sizeof *leavers; i++)
-        if (!leaver_is_gone(&leavers[i]))
-            leavers[kept++] = leavers[i];
-    program->leaving.size = kept * sizeof *leavers;
+    for (size_t i = 0; i < program->exiting.size / sizeof *workers; i++)
+        if (!worker_has_exited(&workers[i]))
+            workers[kept++] = workers[i];
+    program->exiting.size = kept * sizeof *workers;
     return kept > 0 ? clock_after(REAP_INTERVAL_NS) : NO_DEADLINE;
 }
 
@@ -154,7 +154,7 @@ void grammar_program_destroy(struct grammar_program *program)
     struct timespec interval = clock_timespec(REAP_INTERVAL_NS);
     while (grammar_program_reap(program) != NO_DEADLINE)
         nanosleep(&interval, NULL);
-    bytes_free(&program->leaving);
+    bytes_free(&program->exiting);
 }
 
 static lpsd_code report_await(int control, char *found, size_t size, struct fault *fault)

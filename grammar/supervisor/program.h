@@ -13,7 +13,7 @@ struct grammar_program {
     char home[PATH_MAX];   /* the folder of the program or library that holds this code */
     char engine[PATH_MAX]; /* empty to leave it to the worker */
     uint32_t memory_mb;
-    struct bytes leaving; /* processes that were told to end */
+    struct bytes exiting; /* processes that were told to end */
 };
 
 void grammar_program_init(struct grammar_program *program, const struct grammar_options *options);

@@ -1,6 +1,6 @@
 /* The service's life, and its two threads. */
-#include "grammar/supervisor/service.h"
 #include "core/base/thread.h"
+#include "grammar/supervisor/job.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -27,8 +27,8 @@ void supervisor_lock(struct grammar_service *service)
 
 void supervisor_unlock(struct grammar_service *service)
 {
-    bool wake = service->restless && service->started;
-    service->restless = false;
+    bool wake = service->wake_pending && service->started;
+    service->wake_pending = false;
     pthread_mutex_unlock(&service->lock);
     if (wake)
         eventfd_write(service->wake, 1);
@@ -36,8 +36,8 @@ void supervisor_unlock(struct grammar_service *service)
 
 void supervisor_unlock_lazily(struct grammar_service *service)
 {
-    bool arm = service->restless && !service->armed;
-    service->restless = false;
+    bool arm = service->wake_pending && !service->armed;
+    service->wake_pending = false;
     service->armed |= arm;
     pthread_mutex_unlock(&service->lock);
     struct itimerspec delay = {.it_value = clock_timespec(BACKGROUND_DELAY_NS)};
@@ -51,7 +51,8 @@ void supervisor_remind(struct grammar_service *service, uint64_t time)
         service->due = time;
 }
 
-void supervisor_mourn(struct grammar_service *service, const char *whose, pid_t pid, bool crashed)
+void supervisor_log_exit(struct grammar_service *service, const char *whose, pid_t pid,
+                         bool crashed)
 {
     char message[FAULT_MESSAGE_SIZE];
     service->stats.restarts++;
@@ -73,13 +74,14 @@ static int timeout_until(uint64_t due)
     return ms < INT_MAX ? (int)ms : INT_MAX;
 }
 
-/* Sends, sleeps and reads, without the lock. Other threads add runners only in front of `first`. */
-static void service_exchange(struct grammar_service *service, struct runner *first)
+/* Sends, sleeps and reads, without the lock. Other threads add processes only in front of `first`.
+ */
+static void service_exchange(struct grammar_service *service, struct grammar_process *first)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
-    for (struct runner *runner = first; runner; runner = LIST_NEXT(runner, link)) {
-        grammar_channel_flush(&runner->worker.channel);
-        if (runner->worker.channel.broken)
+    for (struct grammar_process *process = first; process; process = LIST_NEXT(process, link)) {
+        grammar_channel_flush(&process->worker.channel);
+        if (process->worker.channel.broken)
             supervisor_remind(service, 0);
     }
     supervisor_remind(service, grammar_program_reap(&service->program));
@@ -100,15 +102,15 @@ static void *service_run(void *argument)
     struct grammar_service *service = argument;
     supervisor_lock(service);
     while (!service->stopping || !TAILQ_EMPTY(&service->pending) ||
-           !LIST_EMPTY(&service->lexicons)) {
-        service->restless = service->armed = false;
+           !LIST_EMPTY(&service->tokenizers)) {
+        service->wake_pending = service->armed = false;
         service->due = NO_DEADLINE;
-        lexicons_tend(service);
-        runners_tend(service);
-        grammar_jobs_tend(service);
-        if (service->restless || service->stopping)
+        tokenizers_poll(service);
+        grammar_cache_poll(service);
+        grammar_jobs_poll(service);
+        if (service->wake_pending || service->stopping)
             supervisor_remind(service, 0);
-        struct runner *first = LIST_FIRST(&service->runners);
+        struct grammar_process *first = LIST_FIRST(&service->processes);
         pthread_mutex_unlock(&service->lock);
         service_exchange(service, first);
         supervisor_lock(service);
@@ -132,7 +134,7 @@ static void *intake_run(void *argument)
         TAILQ_REMOVE(&service->intake, job, link);
         job->code = job->admit(job);
         TAILQ_INSERT_TAIL(&service->pending, job, link);
-        service->restless = true;
+        service->wake_pending = true;
         supervisor_unlock(service);
         supervisor_lock(service);
     }
@@ -221,7 +223,7 @@ static void service_stop(struct grammar_service *service)
         pthread_join(service->intake_thread, NULL);
 
     supervisor_lock(service);
-    service->stopping = service->restless = true;
+    service->stopping = service->wake_pending = true;
     supervisor_unlock(service);
     pthread_join(service->thread, NULL);
 }

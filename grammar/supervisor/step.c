@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "core/batch/array.h"
-#include "grammar/supervisor/service.h"
+#include "grammar/supervisor/job.h"
 
 #define MAX_MASK_BYTES (UINT64_C(1) << 30)
 
@@ -106,8 +106,8 @@ static void step_fill(struct grammar_job *job)
             grammar_job_put_mask(job, row->first_mask, row->matcher->mask, row->matcher->words);
         for (uint32_t j = 0; j < task->positions; j++)
             mask_rows[(size_t)row->output * task->positions + j] =
-                row->masked && j <= row->walked ? (int32_t)(row->first_mask + j)
-                                                : GRAMMAR_ROW_FAILED;
+                row->masked && j <= row->allowed ? (int32_t)(row->first_mask + j)
+                                                 : GRAMMAR_ROW_FAILED;
     }
     task->grammar_masks = lpsd_table(job->output.data, LPSD_U32, step_mask_count(job), job->words);
 }
@@ -134,7 +134,7 @@ lpsd_code grammar_prepare(struct grammar_owner *owner, struct grammar_job *job, 
     job->task = task;
     job->positions = task->positions;
     job->conclude = step_conclude;
-    job->walk = QUERY_DRAFTS;
+    job->query_type = QUERY_DRAFTS;
     job->writes = task_commits(task);
     lpsd_code code = step_plan(job, drafts ? drafts : &task->args.draft_tokens);
     supervisor_lock(job->service);
@@ -148,7 +148,7 @@ static bool row_take_tokens(struct job_row *row, const lpsd_array *results)
     const struct grammar_job *job = row->job;
     uint32_t tokens[LPSD_MAX_DRAFTS + 1];
     uint32_t count = tokens_read(results, row->output, job->positions, tokens);
-    if (count > (row->masked ? row->walked + 1 : 0))
+    if (count > (row->masked ? row->allowed + 1 : 0))
         return false;
     for (uint32_t j = 0; j < count; j++) {
         if (!mask_allows(job_mask(job, row->first_mask + j), job->words, tokens[j]) ||
@@ -156,7 +156,7 @@ static bool row_take_tokens(struct job_row *row, const lpsd_array *results)
             return false;
         job_row_tokens(row)[j] = tokens[j];
     }
-    row->walked = count;
+    row->allowed = count;
     return true;
 }
 
@@ -174,7 +174,7 @@ lpsd_code grammar_commit(struct grammar_job *job, const lpsd_array *tokens, stru
     supervisor_lock(job->service);
     for (uint32_t i = 0; code == LPSD_OK && i < job->held; i++)
         matcher_move(job->service, rows[i].matcher, bytes_tokens(&rows[i].matcher->tokens),
-                     job_row_tokens(&rows[i]), rows[i].walked);
+                     job_row_tokens(&rows[i]), rows[i].allowed);
     grammar_job_let_go(job);
     /* grammar_finish does the waking. */
     pthread_mutex_unlock(&job->service->lock);

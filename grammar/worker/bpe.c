@@ -117,14 +117,14 @@ struct symbol {
     uint32_t next;
 };
 
-struct piece {
+struct bpe_piece {
     struct symbol *symbols;
     uint32_t count;
     uint64_t *heap;
     size_t candidates;
 };
 
-static void heap_push(struct piece *piece, uint64_t candidate)
+static void heap_push(struct bpe_piece *piece, uint64_t candidate)
 {
     size_t at = piece->candidates++;
     for (; at > 0 && piece->heap[(at - 1) / 2] > candidate; at = (at - 1) / 2)
@@ -132,7 +132,7 @@ static void heap_push(struct piece *piece, uint64_t candidate)
     piece->heap[at] = candidate;
 }
 
-static uint64_t heap_pop(struct piece *piece)
+static uint64_t heap_pop(struct bpe_piece *piece)
 {
     uint64_t least = piece->heap[0];
     uint64_t last = piece->heap[--piece->candidates];
@@ -148,7 +148,7 @@ static uint64_t heap_pop(struct piece *piece)
     return least;
 }
 
-static uint32_t piece_rank(const struct piece *piece, const struct bpe *bpe, uint32_t at)
+static uint32_t piece_rank(const struct bpe_piece *piece, const struct bpe *bpe, uint32_t at)
 {
     if (at == NO_SYMBOL || piece->symbols[at].next == NO_SYMBOL)
         return MAP_MISSING;
@@ -156,7 +156,7 @@ static uint32_t piece_rank(const struct piece *piece, const struct bpe *bpe, uin
     return map_get(&bpe->ranks, pair, sizeof pair);
 }
 
-static void piece_offer(struct piece *piece, const struct bpe *bpe, uint32_t at)
+static void piece_offer(struct bpe_piece *piece, const struct bpe *bpe, uint32_t at)
 {
     uint32_t rank = piece_rank(piece, bpe, at);
     if (rank != MAP_MISSING)
@@ -164,7 +164,8 @@ static void piece_offer(struct piece *piece, const struct bpe *bpe, uint32_t at)
 }
 
 /* Starts from bytes, or from characters with bytes for those that have no token. */
-static void piece_fill(struct piece *piece, const struct bpe *bpe, const uint8_t *text, size_t size)
+static void piece_fill(struct bpe_piece *piece, const struct bpe *bpe, const uint8_t *text,
+                       size_t size)
 {
     for (size_t at = 0; at < size; piece->count++) {
         uint32_t character;
@@ -181,7 +182,7 @@ static void piece_fill(struct piece *piece, const struct bpe *bpe, const uint8_t
     }
 }
 
-static void piece_merge(struct piece *piece, const struct bpe *bpe)
+static void piece_merge(struct bpe_piece *piece, const struct bpe *bpe)
 {
     for (uint32_t at = 0; at < piece->count; at++)
         piece_offer(piece, bpe, at);
@@ -211,8 +212,8 @@ bool bpe_encode(const struct bpe *bpe, const uint8_t *text, size_t size, struct 
     if (whole != MAP_MISSING)
         return bytes_append(tokens, &whole, sizeof whole);
 
-    struct piece piece = {.symbols = calloc(size, sizeof *piece.symbols),
-                          .heap = calloc(size * CANDIDATES_PER_SYMBOL, sizeof *piece.heap)};
+    struct bpe_piece piece = {.symbols = calloc(size, sizeof *piece.symbols),
+                              .heap = calloc(size * CANDIDATES_PER_SYMBOL, sizeof *piece.heap)};
     bool room = piece.symbols && piece.heap;
     if (room) {
         piece_fill(&piece, bpe, text, size);

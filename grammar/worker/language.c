@@ -2,14 +2,13 @@
 
 #include <stdio.h>
 
-#include "grammar/worker/speller.h"
 #include "grammar/worker/text.h"
 
 #define LARK_JSON "%json"
 
 /* For each mask the engine asks for all the text that is forced, and uses only its first token.
  * Spelling no more than this keeps a regex such as a{100000} from costing its length each time. */
-#define SPELLED_BYTES ((size_t)4 * VOCAB_MAX_TOKEN_BYTES)
+#define ENCODED_BYTES ((size_t)4 * VOCAB_MAX_TOKEN_BYTES)
 
 /* The engine's defaults fail on an object of 1,500 optional properties, and 9,000 tokens into a
  * string that has a large maxLength. The process's limits on time and memory still hold. */
@@ -17,15 +16,15 @@
 #define MAX_ITEMS_IN_STEP 1000000
 #define MAX_LEXER_STATES 2000000
 
-static size_t language_spell(const void *speller, const uint8_t *text, size_t size,
-                             uint32_t *tokens, size_t capacity)
+static size_t language_encode(const void *encoder, const uint8_t *text, size_t size,
+                              uint32_t *tokens, size_t capacity)
 {
     struct bytes spelling = {0};
-    if (size > SPELLED_BYTES)
-        for (size = SPELLED_BYTES; utf8_continues(text[size]);)
+    if (size > ENCODED_BYTES)
+        for (size = ENCODED_BYTES; utf8_continues(text[size]);)
             size--;
     /* The engine cannot be told of a failure, and would trust a part as the whole. */
-    if (!speller_encode(speller, text, size, &spelling))
+    if (!encoder_encode(encoder, text, size, &spelling))
         abort();
     size_t count = bytes_tokens(&spelling);
     if (count > 0)
@@ -42,7 +41,7 @@ static lpsd_code eos_read(struct language *language, const uint32_t *eos, uint32
     language->eos_mask = calloc(language->words, sizeof *language->eos_mask);
     if (!language->eos_mask)
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for a mask");
-    language->spells = vocab->speller != NULL;
+    language->encodes = language->encoder != NULL;
     for (uint32_t i = 0; i < count; i++) {
         if (eos[i] >= vocab->count)
             return fault_set(fault, LPSD_INVALID_ARGUMENT,
@@ -51,7 +50,7 @@ static lpsd_code eos_read(struct language *language, const uint32_t *eos, uint32
         language->eos_mask[eos[i] / MASK_WORD_BITS] |= UINT32_C(1) << eos[i] % MASK_WORD_BITS;
         /* The tokenizer would spell some text with it, and so end the output. */
         if (vocab->tokens[eos[i]].kind != TOKEN_SPECIAL)
-            language->spells = false;
+            language->encodes = false;
     }
     return LPSD_OK;
 }
@@ -88,9 +87,9 @@ static lpsd_code tokenizer_new(struct language *language, const uint32_t *eos, u
             .token_lens = lens,
             .token_bytes = text.data,
             .tokenize_assumes_string = true,
-            .tokenize_fn = language->spells ? language_spell : NULL,
-            .use_approximate_greedy_tokenize_fn = !language->spells,
-            .tokenize_user_data = language->vocab.speller,
+            .tokenize_fn = language->encodes ? language_encode : NULL,
+            .use_approximate_greedy_tokenize_fn = !language->encodes,
+            .tokenize_user_data = language->encoder,
             .tok_eos_extra = eos + 1,
             .tok_eos_extra_count = eos_count - 1,
         };
@@ -105,6 +104,19 @@ static lpsd_code tokenizer_new(struct language *language, const uint32_t *eos, u
     return code;
 }
 
+static lpsd_code file_read(struct language *language, const uint8_t *text, size_t size,
+                           struct fault *fault)
+{
+    cJSON *root = NULL;
+    lpsd_code code = vocab_parse(text, size, &root, fault);
+    if (code == LPSD_OK)
+        code = vocab_from_json(root, &language->vocab, fault);
+    if (code == LPSD_OK)
+        code = encoder_new(&language->vocab, root, &language->encoder, fault);
+    cJSON_Delete(root);
+    return code;
+}
+
 lpsd_code language_load(struct language *language, const struct source_header *source,
                         struct fault *fault)
 {
@@ -114,7 +126,7 @@ lpsd_code language_load(struct language *language, const struct source_header *s
     lpsd_code code = source->len_count > 0
                          ? vocab_from_list(text, source->text_len, lens, source->len_count,
                                            &language->vocab, fault)
-                         : vocab_from_json(text, source->text_len, &language->vocab, fault);
+                         : file_read(language, text, source->text_len, fault);
     if (code == LPSD_OK)
         code = eos_read(language, eos, source->eos_count, fault);
     return code == LPSD_OK ? tokenizer_new(language, eos, source->eos_count, fault) : code;

@@ -3,16 +3,17 @@
 #define LPSD_GRAMMAR_LANGUAGE_H
 
 #include "grammar/wire.h"
+#include "grammar/worker/encoder.h"
 #include "grammar/worker/engine.h"
-#include "grammar/worker/vocab.h"
 
 struct language {
     struct engine engine;
     struct vocab vocab;
+    struct encoder *encoder; /* NULL where the tokenizer's spelling cannot be reproduced */
     struct llg_tokenizer *tokenizer;
     uint32_t words;     /* in a mask */
     uint32_t *eos_mask; /* allows the EOS ids alone */
-    bool spells;        /* the engine knows the tokenizer's spelling */
+    bool encodes;       /* the engine was given the encoder, so it fast-forwards tokens */
 };
 
 /* Load the engine first. */

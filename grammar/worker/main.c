@@ -1,4 +1,5 @@
-/* lpsd-grammar: loads one tokenizer, and forks a runner for each socket that it is sent. */
+/* lpsd-grammar: loads one tokenizer, and forks a grammar process for each socket that it is sent.
+ */
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -15,7 +16,7 @@
 #include "grammar/worker/serve.h"
 
 /* The engine recurses over a grammar's rules; 3,000 in a chain overflow the usual 8 MiB. */
-#define RUNNER_STACK_SIZE ((size_t)256 << 20)
+#define CHILD_STACK_SIZE ((size_t)256 << 20)
 #define EXIT_USAGE 2
 
 enum {
@@ -26,10 +27,10 @@ enum {
     ARGUMENTS
 };
 
-struct worker {
+struct tokenizer_worker {
     struct language language;
     uint64_t memory;
-    int runner_socket;
+    int child_socket;
 };
 
 /* Ends with its parent, leaves no grammar in a core file, and is the kernel's first choice when
@@ -67,32 +68,32 @@ static void memory_limit(uint64_t more)
     setrlimit(RLIMIT_AS, &limit);
 }
 
-static void *runner_thread(void *argument)
+static void *child_thread(void *argument)
 {
-    const struct worker *worker = argument;
+    const struct tokenizer_worker *worker = argument;
     memory_limit(worker->memory);
-    serve_grammar(&worker->language, worker->runner_socket);
+    serve_grammar(&worker->language, worker->child_socket);
 }
 
 /* A new thread has a heap of its own too, so the tokenizer's pages stay shared. */
-static _Noreturn void runner_main(struct worker *worker, pid_t parent)
+static _Noreturn void child_main(struct tokenizer_worker *worker, pid_t parent)
 {
     pthread_attr_t attributes;
     pthread_t thread;
     struct fault fault;
     close(WORKER_CONTROL_FD);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    memory_limit(worker->memory + 2 * RUNNER_STACK_SIZE);
+    memory_limit(worker->memory + 2 * CHILD_STACK_SIZE);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, RUNNER_STACK_SIZE);
-    int error = pthread_create(&thread, &attributes, runner_thread, worker);
+    pthread_attr_setstacksize(&attributes, CHILD_STACK_SIZE);
+    int error = pthread_create(&thread, &attributes, child_thread, worker);
     if (error == 0)
         pthread_join(thread, NULL); /* for good, as the thread ends the process */
     errno = error;
     fault_format_errno(&fault, LPSD_BUSY, "cannot start a thread for the grammar");
-    serve_excuse(&fault, worker->runner_socket);
+    serve_busy(&fault, worker->child_socket);
 }
 
 static int socket_receive(void)
@@ -112,26 +113,26 @@ static void report_send(const struct worker_report *report)
     send(WORKER_CONTROL_FD, report, sizeof *report, MSG_NOSIGNAL);
 }
 
-static void worker_serve(struct worker *worker)
+static void worker_serve(struct tokenizer_worker *worker)
 {
     pid_t self = getpid();
     signal(SIGCHLD, SIG_IGN);
-    while ((worker->runner_socket = socket_receive()) >= 0) {
+    while ((worker->child_socket = socket_receive()) >= 0) {
         pid_t pid = fork();
         if (pid == 0)
-            runner_main(worker, self);
+            child_main(worker, self);
         struct worker_report report = {.value = (uint32_t)pid};
         if (pid < 0)
             fault_format_errno(&report.fault, LPSD_BUSY, "cannot start a process for the grammar");
         /* In this order, the supervisor knows the outcome before it can see the socket end. */
         report_send(&report);
-        close(worker->runner_socket);
+        close(worker->child_socket);
     }
-    /* Returns once every runner is gone, so that none is left to init. */
+    /* Returns once every child is gone, so that none is left to init. */
     wait(NULL);
 }
 
-static lpsd_code worker_load(struct worker *worker, struct fault *fault)
+static lpsd_code worker_load(struct tokenizer_worker *worker, struct fault *fault)
 {
     struct stat status;
     void *source = MAP_FAILED;
@@ -149,7 +150,7 @@ static lpsd_code worker_load(struct worker *worker, struct fault *fault)
 
 int main(int argc, char **argv)
 {
-    static struct worker worker;
+    static struct tokenizer_worker worker;
     struct engine *engine = &worker.language.engine;
     struct worker_report report = {0};
     if (argc != ARGUMENTS) {

@@ -10,17 +10,17 @@
  * or it would run out on tokens that were taken one by one without trouble. */
 #define RENEWAL_DISTANCE 64
 
-struct slot {
+struct matcher_slot {
     struct bytes tokens;
     struct state now;
     struct state checkpoint;
 };
 
-struct server {
+struct grammar_server {
     const struct language *language;
     int socket;
     struct state start;
-    struct slot slots[RUNNER_SLOTS];
+    struct matcher_slot slots[PROCESS_SLOTS];
     struct bytes input; /* what follows a query, but for the appended tokens */
     struct bytes output;
     struct answer answer;
@@ -35,7 +35,7 @@ static void require(bool success)
         _exit(EXIT_FAILURE);
 }
 
-static void server_read(struct server *server, void *data, size_t size)
+static void server_read(struct grammar_server *server, void *data, size_t size)
 {
     for (size_t at = 0; at < size;) {
         ssize_t count = recv(server->socket, (char *)data + at, size - at, MSG_WAITALL);
@@ -44,19 +44,19 @@ static void server_read(struct server *server, void *data, size_t size)
     }
 }
 
-static void server_read_more(struct server *server, struct bytes *bytes, size_t size)
+static void server_read_more(struct grammar_server *server, struct bytes *bytes, size_t size)
 {
     require(bytes_reserve(bytes, size));
     server_read(server, bytes_end(bytes), size);
     bytes->size += size;
 }
 
-static void server_output(struct server *server, const void *data, size_t size)
+static void server_output(struct grammar_server *server, const void *data, size_t size)
 {
     require(bytes_append(&server->output, data, size));
 }
 
-static void server_reply(struct server *server, enum answer_status status)
+static void server_reply(struct grammar_server *server, enum answer_status status)
 {
     struct bytes *output = &server->output;
     if (status != ANSWER_OK) {
@@ -74,17 +74,17 @@ static void server_reply(struct server *server, enum answer_status status)
     }
 }
 
-static bool server_mask(struct server *server, struct state *state)
+static bool server_mask(struct grammar_server *server, struct state *state)
 {
     return state_mask(server->language, state, server->mask, &server->fault) == LPSD_OK;
 }
 
-static bool server_advance(struct server *server, struct state *state, uint32_t token)
+static bool server_advance(struct grammar_server *server, struct state *state, uint32_t token)
 {
     return state_advance(server->language, state, token, server->mask, &server->fault) == LPSD_OK;
 }
 
-static void slot_free(struct server *server, struct slot *slot)
+static void slot_free(struct grammar_server *server, struct matcher_slot *slot)
 {
     state_free(server->language, &slot->now);
     state_free(server->language, &slot->checkpoint);
@@ -92,10 +92,12 @@ static void slot_free(struct server *server, struct slot *slot)
 }
 
 /* The furthest state of any slot on the way to this one's tokens. A fork finds its parent so. */
-static const struct state *slot_find_base(const struct server *server, const struct slot *slot)
+static const struct state *slot_find_base(const struct grammar_server *server,
+                                          const struct matcher_slot *slot)
 {
     const struct state *best = &server->start;
-    for (const struct slot *other = server->slots; other < server->slots + RUNNER_SLOTS; other++) {
+    for (const struct matcher_slot *other = server->slots; other < server->slots + PROCESS_SLOTS;
+         other++) {
         const struct state *states[] = {&other->now, &other->checkpoint};
         for (size_t i = 0; i < sizeof states / sizeof states[0]; i++) {
             size_t size = states[i]->position * sizeof(uint32_t);
@@ -107,7 +109,8 @@ static const struct state *slot_find_base(const struct server *server, const str
     return best;
 }
 
-static void slot_receive(struct server *server, struct slot *slot, const struct query *query)
+static void slot_receive(struct grammar_server *server, struct matcher_slot *slot,
+                         const struct query *query)
 {
     require(query->keep <= bytes_tokens(&slot->tokens));
     if (slot->now.position > query->keep)
@@ -118,7 +121,7 @@ static void slot_receive(struct server *server, struct slot *slot, const struct 
     server_read_more(server, &slot->tokens, query->append * sizeof(uint32_t));
 }
 
-static bool slot_catch_up(struct server *server, struct slot *slot)
+static bool slot_catch_up(struct grammar_server *server, struct matcher_slot *slot)
 {
     const uint32_t *tokens = slot->tokens.data;
     uint32_t count = bytes_tokens(&slot->tokens);
@@ -140,7 +143,7 @@ static bool slot_catch_up(struct server *server, struct slot *slot)
 
 /* The engine fails alike on a forbidden token and at a limit of its own. The mask before the token
  * at which the slot stopped tells them apart. */
-static enum answer_status slot_diagnose(struct server *server, struct slot *slot)
+static enum answer_status slot_diagnose(struct grammar_server *server, struct matcher_slot *slot)
 {
     uint32_t position = slot->now.position;
     uint32_t token = ((const uint32_t *)slot->tokens.data)[position];
@@ -154,11 +157,11 @@ static enum answer_status slot_diagnose(struct server *server, struct slot *slot
 }
 
 /* The engine's own call for this can write past its buffer, and has no cap on its work. */
-static void walk_forced(struct server *server, struct state *state, uint32_t limit)
+static void look_ahead_forced(struct grammar_server *server, struct state *state, uint32_t limit)
 {
     const struct language *language = server->language;
     uint32_t token = 0;
-    while (language->spells && server->answer.count < limit && server_mask(server, state) &&
+    while (language->encodes && server->answer.count < limit && server_mask(server, state) &&
            mask_find_only(server->mask, language->words, &token) &&
            !mask_allows(language->eos_mask, language->words, token) &&
            server_advance(server, state, token)) {
@@ -168,7 +171,7 @@ static void walk_forced(struct server *server, struct state *state, uint32_t lim
 }
 
 /* The supervisor has checked the first token. */
-static bool walk_tokens(struct server *server, struct state *state, bool with_masks)
+static bool look_ahead_tokens(struct grammar_server *server, struct state *state, bool with_masks)
 {
     const uint32_t *tokens = server->input.data;
     uint32_t count = bytes_tokens(&server->input);
@@ -187,21 +190,22 @@ static bool walk_tokens(struct server *server, struct state *state, bool with_ma
 }
 
 /* Looks ahead on a copy. Drafts keep the masks that came before a failure. */
-static enum answer_status slot_walk(struct server *server, const struct slot *slot,
-                                    const struct query *query)
+static enum answer_status slot_look_ahead(struct grammar_server *server,
+                                          const struct matcher_slot *slot,
+                                          const struct query *query)
 {
     enum answer_status status = ANSWER_OK;
     struct state state = state_clone(server->language, &slot->now);
     if (query->type == QUERY_FORCED)
-        walk_forced(server, &state, query->count);
-    else if (!walk_tokens(server, &state, query->type == QUERY_DRAFTS) &&
+        look_ahead_forced(server, &state, query->count);
+    else if (!look_ahead_tokens(server, &state, query->type == QUERY_DRAFTS) &&
              query->type == QUERY_CHECK)
         status = ANSWER_FAILED;
     state_free(server->language, &state);
     return status;
 }
 
-static enum answer_status slot_answer(struct server *server, struct slot *slot,
+static enum answer_status slot_answer(struct grammar_server *server, struct matcher_slot *slot,
                                       const struct query *query)
 {
     slot_receive(server, slot, query);
@@ -209,7 +213,7 @@ static enum answer_status slot_answer(struct server *server, struct slot *slot,
         server_read_more(server, &server->input, query->count * sizeof(uint32_t));
     bool reached = slot_catch_up(server, slot);
     if (reached && query->type != QUERY_MASK)
-        return slot_walk(server, slot, query);
+        return slot_look_ahead(server, slot, query);
     if (reached && server_mask(server, &slot->now)) {
         server_output(server, server->mask, server->language->words * sizeof *server->mask);
         return ANSWER_OK;
@@ -219,7 +223,7 @@ static enum answer_status slot_answer(struct server *server, struct slot *slot,
     return status;
 }
 
-static enum answer_status server_compile(struct server *server, const struct query *query)
+static enum answer_status server_compile(struct grammar_server *server, const struct query *query)
 {
     server_read_more(server, &server->input, query->count);
     lpsd_code code = state_compile(server->language, query->kind, &server->input, &server->start,
@@ -228,14 +232,14 @@ static enum answer_status server_compile(struct server *server, const struct que
     return code == LPSD_OK ? ANSWER_OK : ANSWER_REFUSED;
 }
 
-static void server_sweep(struct server *server, uint64_t live)
+static void server_sweep(struct grammar_server *server, uint64_t live)
 {
-    for (uint32_t i = 0; i < RUNNER_SLOTS; i++)
+    for (uint32_t i = 0; i < PROCESS_SLOTS; i++)
         if (!(live >> i & 1))
             slot_free(server, &server->slots[i]);
 }
 
-static void server_listen(struct server *server, struct query *query)
+static void server_listen(struct grammar_server *server, struct query *query)
 {
     server_read(server, query, sizeof *query);
     bytes_clear(&server->input);
@@ -244,9 +248,9 @@ static void server_listen(struct server *server, struct query *query)
     server_output(server, &server->answer, sizeof server->answer);
 }
 
-_Noreturn void serve_excuse(const struct fault *fault, int socket)
+_Noreturn void serve_busy(const struct fault *fault, int socket)
 {
-    struct server server = {.socket = socket, .fault = *fault};
+    struct grammar_server server = {.socket = socket, .fault = *fault};
     for (;;) {
         struct query query;
         server_listen(&server, &query);
@@ -257,7 +261,7 @@ _Noreturn void serve_excuse(const struct fault *fault, int socket)
 
 _Noreturn void serve_grammar(const struct language *language, int socket)
 {
-    struct server server = {.language = language, .socket = socket};
+    struct grammar_server server = {.language = language, .socket = socket};
     server.mask = calloc(language->words, sizeof *server.mask);
     require(server.mask != NULL);
     for (;;) {

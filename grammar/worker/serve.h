@@ -1,4 +1,4 @@
-/* A runner: the process of one grammar. */
+/* A grammar process: it compiles one grammar, and computes the masks of its constraints. */
 #ifndef LPSD_GRAMMAR_SERVE_H
 #define LPSD_GRAMMAR_SERVE_H
 
@@ -8,6 +8,6 @@
 _Noreturn void serve_grammar(const struct language *language, int socket);
 
 /* Answers the compile with why this process cannot serve, and exits. */
-_Noreturn void serve_excuse(const struct fault *fault, int socket);
+_Noreturn void serve_busy(const struct fault *fault, int socket);
 
 #endif

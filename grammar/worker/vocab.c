@@ -4,11 +4,9 @@
 #include <stdio.h>
 
 #include "grammar/token_name.h"
-#include "grammar/worker/json.h"
-#include "grammar/worker/speller.h"
 #include "grammar/worker/text.h"
 
-static lpsd_code json_read(const uint8_t *data, size_t size, cJSON **root, struct fault *fault)
+lpsd_code vocab_parse(const uint8_t *data, size_t size, cJSON **root, struct fault *fault)
 {
     struct bytes text = {0};
     lpsd_code code = text_decode(data, size, "tokenizer.json", &text, fault);
@@ -81,13 +79,13 @@ static lpsd_code token_check_size(uint32_t id, uint32_t size, struct fault *faul
     return LPSD_OK;
 }
 
-struct reader {
+struct vocab_reader {
     struct vocab *vocab;
     struct bytes tokens;
     struct fault *fault;
 };
 
-static lpsd_code token_add(struct reader *reader, const char *name, double number,
+static lpsd_code token_add(struct vocab_reader *reader, const char *name, double number,
                            const cJSON *added)
 {
     if (!name)
@@ -115,7 +113,7 @@ static lpsd_code token_add(struct reader *reader, const char *name, double numbe
 }
 
 /* A BPE model maps names to ids, and a Unigram model lists [name, score] in the ids' order. */
-static lpsd_code tokens_read(struct reader *reader, const cJSON *root)
+static lpsd_code tokens_read(struct vocab_reader *reader, const cJSON *root)
 {
     const cJSON *names = json_get(json_get(root, "model"), "vocab");
     const cJSON *item;
@@ -138,8 +136,9 @@ static lpsd_code tokens_read(struct reader *reader, const cJSON *root)
     return LPSD_OK;
 }
 
-static lpsd_code vocab_read(struct vocab *vocab, const cJSON *root, struct fault *fault)
+lpsd_code vocab_from_json(const cJSON *root, struct vocab *vocab, struct fault *fault)
 {
+    *vocab = (struct vocab){.space = " "};
     if (cJSON_GetArraySize(json_get(json_get(root, "model"), "vocab")) == 0)
         return fault_set(fault, LPSD_GRAMMAR_ERROR,
                          "this is not a tokenizer.json: it has no tokens under model.vocab");
@@ -147,21 +146,9 @@ static lpsd_code vocab_read(struct vocab *vocab, const cJSON *root, struct fault
         return fault_set(fault, LPSD_GRAMMAR_ERROR,
                          "tokenizer.json has no ByteLevel or ByteFallback decoder, so its tokens' "
                          "bytes are unknown; give them as a list instead");
-    struct reader reader = {vocab, {0}, fault};
+    struct vocab_reader reader = {vocab, {0}, fault};
     lpsd_code code = tokens_read(&reader, root);
     vocab->tokens = reader.tokens.data;
-    return code == LPSD_OK ? speller_new(vocab, root, &vocab->speller, fault) : code;
-}
-
-lpsd_code vocab_from_json(const uint8_t *data, size_t size, struct vocab *vocab,
-                          struct fault *fault)
-{
-    *vocab = (struct vocab){.space = " "};
-    cJSON *root = NULL;
-    lpsd_code code = json_read(data, size, &root, fault);
-    if (code == LPSD_OK)
-        code = vocab_read(vocab, root, fault);
-    cJSON_Delete(root);
     if (code != LPSD_OK)
         vocab_free(vocab);
     return code;
@@ -190,7 +177,6 @@ lpsd_code vocab_from_list(const uint8_t *data, size_t size, const uint32_t *lens
 
 void vocab_free(struct vocab *vocab)
 {
-    speller_free(vocab->speller);
     free(vocab->tokens);
     bytes_free(&vocab->text);
     memset(vocab, 0, sizeof *vocab);

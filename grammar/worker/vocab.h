@@ -4,6 +4,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/fault.h"
+#include "grammar/worker/json.h"
 
 /* The engine's mark on a token that no text produces. Its name follows. */
 #define SPECIAL_MARK 0xff
@@ -25,14 +26,15 @@ struct vocab {
     uint32_t count;
     struct token *tokens;
     struct bytes text;
-    bool byte_level;         /* or else byte-fallback */
-    char space[5];           /* the character that a byte-fallback token writes for a space */
-    struct speller *speller; /* NULL where the tokenizer's spelling cannot be reproduced */
+    bool byte_level; /* or else byte-fallback */
+    char space[5];   /* the character that a byte-fallback token writes for a space */
 };
 
+/* Parses a tokenizer.json, for vocab_from_json and encoder_new. */
+lpsd_code vocab_parse(const uint8_t *data, size_t size, cJSON **root, struct fault *fault);
+
 /* Each fills in all of `vocab`, or after a failure leaves nothing to free. */
-lpsd_code vocab_from_json(const uint8_t *data, size_t size, struct vocab *vocab,
-                          struct fault *fault);
+lpsd_code vocab_from_json(const cJSON *root, struct vocab *vocab, struct fault *fault);
 lpsd_code vocab_from_list(const uint8_t *data, size_t size, const uint32_t *lens, uint32_t count,
                           struct vocab *vocab, struct fault *fault);
 void vocab_free(struct vocab *vocab);

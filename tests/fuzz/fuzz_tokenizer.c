@@ -1,15 +1,15 @@
 /* A tokenizer.json or a list of tokens, as the grammar worker reads it and spells text with it. */
-#include "grammar/worker/speller.h"
+#include "grammar/worker/encoder.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LIST_TOKENS 4
 
 /* The tokens must spell the text, or a beginning of it. */
-static void check_spelling(const struct vocab *vocab)
+static void check_spelling(const struct vocab *vocab, const struct encoder *encoder)
 {
     static const uint8_t TEXT[] = "the hat, the 12 h\xc3\xa4ts\n {\"a\": <s>}";
     struct bytes tokens = {0};
-    REQUIRE(speller_encode(vocab->speller, TEXT, sizeof TEXT - 1, &tokens));
+    REQUIRE(encoder_encode(encoder, TEXT, sizeof TEXT - 1, &tokens));
     size_t spelt = 0;
     for (uint32_t i = 0; i < bytes_tokens(&tokens); i++) {
         uint32_t id = ((const uint32_t *)tokens.data)[i];
@@ -22,12 +22,15 @@ static void check_spelling(const struct vocab *vocab)
     bytes_free(&tokens);
 }
 
-static void vocab_exercise(struct vocab *vocab)
+static void vocab_exercise(struct vocab *vocab, const cJSON *root)
 {
     for (uint32_t id = 0; id < vocab->count; id++)
         REQUIRE((size_t)vocab->tokens[id].start + vocab->tokens[id].size <= vocab->text.size);
-    if (vocab->speller)
-        check_spelling(vocab);
+    struct encoder *encoder = NULL;
+    struct fault fault = {0};
+    if (root && accepted(encoder_new(vocab, root, &encoder, &fault), &fault) && encoder)
+        check_spelling(vocab, encoder);
+    encoder_free(encoder);
     vocab_free(vocab);
 }
 
@@ -35,8 +38,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct vocab vocab;
     struct fault fault = {0};
-    if (accepted(vocab_from_json(data, size, &vocab, &fault), &fault))
-        vocab_exercise(&vocab);
+    cJSON *root = NULL;
+    if (accepted(vocab_parse(data, size, &root, &fault), &fault) &&
+        accepted(vocab_from_json(root, &vocab, &fault), &fault))
+        vocab_exercise(&vocab, root);
+    cJSON_Delete(root);
 
     uint32_t lens[LIST_TOKENS];
     if (size < sizeof lens)
@@ -45,6 +51,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (accepted(vocab_from_list(data + sizeof lens, size - sizeof lens, lens, LIST_TOKENS, &vocab,
                                  &fault),
                  &fault))
-        vocab_exercise(&vocab);
+        vocab_exercise(&vocab, NULL);
     return 0;
 }

@@ -32,8 +32,8 @@ def workers_of(parent):
     return found
 
 
-def runners_of(parent):
-    return [runner for worker in workers_of(parent) for runner in workers_of(worker)]
+def grammar_processes_of(parent):
+    return [child for worker in workers_of(parent) for child in workers_of(worker)]
 
 
 def send(pids, number):
@@ -75,7 +75,7 @@ def at_steps(act):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["kill", "stop"])
-@pytest.mark.parametrize("victims", [workers_of, runners_of])
+@pytest.mark.parametrize("victims", [workers_of, grammar_processes_of])
 def test_a_lost_worker_changes_no_token(start_daemon, undisturbed, victims, number):
     daemon = start_daemon("--grammar-mask-ms", 1000)
     struck = []
@@ -107,7 +107,7 @@ def test_a_killed_daemon_changes_no_token(start_daemon, undisturbed, transport):
     daemon = start_daemon()
 
     def restart():
-        orphans = workers_of(daemon.pid) + runners_of(daemon.pid)
+        orphans = workers_of(daemon.pid) + grammar_processes_of(daemon.pid)
         daemon.restart()
         wait_until(lambda: states_of(orphans) <= GONE, "the workers to follow the daemon")
         with contextlib.suppress(lpsd.Unavailable):
@@ -123,22 +123,22 @@ def test_a_timeout_moves_no_constraint(start_daemon, transport, stalled):
     daemon = start_daemon("--grammar-mask-ms", 60_000)
     with daemon.connect(transport=transport) as sampler:
         c = sampler.constraint(sampler.tokenizer(BYTES, eos=BYTE_EOS), regex="abcd")
-        runners = runners_of(daemon.pid)
-        send(runners, signal.SIGSTOP)
+        processes = grammar_processes_of(daemon.pid)
+        send(processes, signal.SIGSTOP)
         assert sampler.sample(FLAT, constraints=c).tokens == ord("a")
         if stalled == "daemon":
-            send(runners, signal.SIGCONT)
+            send(processes, signal.SIGCONT)
             c.mask()
             daemon.pause()
         with pytest.raises(lpsd.Timeout):
             sampler.sample(FLAT, constraints=c, timeout=0.05)
-        send([daemon.pid, *runners], signal.SIGCONT)
+        send([daemon.pid, *processes], signal.SIGCONT)
         assert c.position == 1
         assert bytes(int(sampler.sample(FLAT, constraints=c).tokens) for _ in range(3)) == b"bcd"
 
 
 def test_the_masks_of_a_clients_calls_are_bounded(start_daemon):
-    """A mask has 17.5 kB here. The runner is stopped, so the one call that fits stays in flight."""
+    """A mask has 17.5 kB here. Its process is stopped, so the one call that fits stays in flight."""
     daemon = start_daemon("--grammar-mask-ms", 600_000)
     with concurrent.futures.ThreadPoolExecutor() as pool, daemon.connect() as sampler:
         tokenizer = sampler.tokenizer([b"a", b"", *[None] * 140_000], eos=1)
@@ -151,7 +151,7 @@ def test_the_masks_of_a_clients_calls_are_bounded(start_daemon):
         with pytest.raises(lpsd.InvalidArgument, match=r"limit .* is 1073741824"):
             look(65_536)
         c = sampler.constraint(tokenizer, regex="a")  # the failure has cost the first its handle
-        send(runners_of(daemon.pid), signal.SIGSTOP)
+        send(grammar_processes_of(daemon.pid), signal.SIGSTOP)
         c.commit(0)
         calls = concurrent.futures.as_completed([pool.submit(look, 40_000) for _ in range(2)])
         assert isinstance(next(calls).exception(), lpsd.Busy)
@@ -241,7 +241,7 @@ def test_a_row_is_never_sampled_without_its_mask(start_daemon, tmp_path):
     with daemon.connect() as sampler:
         c = sampler.constraint(sampler.tokenizer(BYTES, eos=BYTE_EOS), regex="abc")
         engine.rename(tmp_path / "aside")
-        send(runners_of(daemon.pid) + workers_of(daemon.pid), signal.SIGKILL)
+        send(grammar_processes_of(daemon.pid) + workers_of(daemon.pid), signal.SIGKILL)
         wait_until(lambda: "of a tokenizer" in daemon.log(), "the daemon to notice")
         c.commit(ord("a"))
         result = sampler.sample(np.stack([FLAT, FLAT]), constraints=[c, None], check=False)

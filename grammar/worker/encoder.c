@@ -1,4 +1,4 @@
-#include "grammar/worker/speller.h"
+#include "grammar/worker/encoder.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -21,7 +21,7 @@ struct added {
     uint32_t longest[UINT8_MAX + 1]; /* by first byte */
 };
 
-struct speller {
+struct encoder {
     struct added added[ADDED_STAGES];
     pcre2_code *splits[MAX_SPLITS];
     size_t split_count;
@@ -31,17 +31,17 @@ struct speller {
 };
 
 /* Text that Unicode normalization would change has no spelling of its own, so it is kept as is. */
-static bool normalizer_read(struct speller *speller, const struct vocab *vocab, const cJSON *step)
+static bool normalizer_read(struct encoder *encoder, const struct vocab *vocab, const cJSON *step)
 {
     if (json_says(step, "type", "Sequence")) {
         const cJSON *inner;
         cJSON_ArrayForEach (inner, json_get(step, "normalizers"))
-            if (!normalizer_read(speller, vocab, inner))
+            if (!normalizer_read(encoder, vocab, inner))
                 return false;
         return true;
     }
     if (json_says(step, "type", "Replace")) {
-        speller->spaces_rewritten = true;
+        encoder->spaces_rewritten = true;
         return json_says(json_get(step, "pattern"), "String", " ") &&
                json_says(step, "content", vocab->space);
     }
@@ -49,62 +49,62 @@ static bool normalizer_read(struct speller *speller, const struct vocab *vocab, 
            json_says(step, "type", "NFC") || json_says(step, "type", "NFKC");
 }
 
-static bool split_add(struct speller *speller, const char *pattern, uint32_t options)
+static bool split_add(struct encoder *encoder, const char *pattern, uint32_t options)
 {
     int error;
     PCRE2_SIZE offset;
-    if (speller->split_count == MAX_SPLITS || speller->bytes_rewritten || !*pattern)
+    if (encoder->split_count == MAX_SPLITS || encoder->bytes_rewritten || !*pattern)
         return false;
     pcre2_code *split = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
                                       PCRE2_UTF | options, &error, &offset, NULL);
     if (split)
-        speller->splits[speller->split_count++] = split;
+        encoder->splits[encoder->split_count++] = split;
     return split != NULL;
 }
 
-static bool split_read(struct speller *speller, const cJSON *step)
+static bool split_read(struct encoder *encoder, const cJSON *step)
 {
     const cJSON *pattern = json_get(step, "pattern");
-    if (speller->spaces_rewritten)
+    if (encoder->spaces_rewritten)
         return json_says(pattern, "String", " ") && !json_flag(step, "invert");
     /* Removing what does not match would lose text, so such a pattern matches everything. */
     if (!json_says(step, "behavior", "Isolated") &&
         !(json_says(step, "behavior", "Removed") && json_flag(step, "invert")))
         return false;
     if (json_get(pattern, "String"))
-        return split_add(speller, json_text(json_get(pattern, "String")), PCRE2_LITERAL);
-    return split_add(speller, json_text(json_get(pattern, "Regex")), PCRE2_UCP | PCRE2_MULTILINE);
+        return split_add(encoder, json_text(json_get(pattern, "String")), PCRE2_LITERAL);
+    return split_add(encoder, json_text(json_get(pattern, "Regex")), PCRE2_UCP | PCRE2_MULTILINE);
 }
 
-static bool pre_tokenizer_read(struct speller *speller, const struct vocab *vocab,
+static bool pre_tokenizer_read(struct encoder *encoder, const struct vocab *vocab,
                                const cJSON *step)
 {
     if (json_says(step, "type", "Sequence")) {
         const cJSON *inner;
         cJSON_ArrayForEach (inner, json_get(step, "pretokenizers"))
-            if (!pre_tokenizer_read(speller, vocab, inner))
+            if (!pre_tokenizer_read(encoder, vocab, inner))
                 return false;
         return true;
     }
     if (json_says(step, "type", "ByteLevel")) {
         bool known = cJSON_IsFalse(json_get(step, "use_regex")) ||
-                     split_add(speller, BYTE_LEVEL_PATTERN, PCRE2_UCP);
-        speller->bytes_rewritten = true;
+                     split_add(encoder, BYTE_LEVEL_PATTERN, PCRE2_UCP);
+        encoder->bytes_rewritten = true;
         return known;
     }
     if (json_says(step, "type", "Metaspace")) {
-        speller->spaces_rewritten = true;
+        encoder->spaces_rewritten = true;
         return json_says(step, "replacement", vocab->space) &&
-               (cJSON_IsFalse(json_get(step, "split")) || split_add(speller, METASPACE_PATTERN, 0));
+               (cJSON_IsFalse(json_get(step, "split")) || split_add(encoder, METASPACE_PATTERN, 0));
     }
     if (json_says(step, "type", "Digits"))
-        return split_add(speller, json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+", 0);
+        return split_add(encoder, json_flag(step, "individual_digits") ? "\\p{N}" : "\\p{N}+", 0);
     if (json_says(step, "type", "Split"))
-        return split_read(speller, step);
+        return split_read(encoder, step);
     return !cJSON_IsObject(step);
 }
 
-static bool added_read(struct speller *speller, const struct vocab *vocab, const cJSON *items)
+static bool added_read(struct encoder *encoder, const struct vocab *vocab, const cJSON *items)
 {
     const cJSON *item;
     cJSON_ArrayForEach (item, items) {
@@ -120,7 +120,7 @@ static bool added_read(struct speller *speller, const struct vocab *vocab, const
         if (size != strlen(json_text(json_get(item, "content"))) &&
             (vocab->byte_level || !normalized))
             continue;
-        struct added *added = &speller->added[normalized];
+        struct added *added = &encoder->added[normalized];
         const uint8_t *text = vocab_bytes(vocab, id);
         map_put(&added->ids, text, size, id);
         if (added->longest[*text] < size)
@@ -129,106 +129,107 @@ static bool added_read(struct speller *speller, const struct vocab *vocab, const
     return true;
 }
 
-lpsd_code speller_new(const struct vocab *vocab, const cJSON *root, struct speller **result,
+lpsd_code encoder_new(const struct vocab *vocab, const cJSON *root, struct encoder **result,
                       struct fault *fault)
 {
     const cJSON *model = json_get(root, "model");
     const cJSON *added = json_get(root, "added_tokens");
-    struct speller *speller = calloc(1, sizeof *speller);
-    bool room = speller != NULL;
+    struct encoder *encoder = calloc(1, sizeof *encoder);
+    bool room = encoder != NULL;
     for (size_t stage = 0; room && stage < ADDED_STAGES; stage++)
-        room = map_init(&speller->added[stage].ids, (size_t)cJSON_GetArraySize(added));
+        room = map_init(&encoder->added[stage].ids, (size_t)cJSON_GetArraySize(added));
 
     bool known = room && bpe_supports(model) &&
-                 normalizer_read(speller, vocab, json_get(root, "normalizer")) &&
-                 pre_tokenizer_read(speller, vocab, json_get(root, "pre_tokenizer")) &&
-                 speller->bytes_rewritten == vocab->byte_level && added_read(speller, vocab, added);
+                 normalizer_read(encoder, vocab, json_get(root, "normalizer")) &&
+                 pre_tokenizer_read(encoder, vocab, json_get(root, "pre_tokenizer")) &&
+                 encoder->bytes_rewritten == vocab->byte_level && added_read(encoder, vocab, added);
     if (known)
-        room = bpe_init(&speller->bpe, vocab, model);
-    *result = known && room ? speller : NULL;
+        room = bpe_init(&encoder->bpe, vocab, model);
+    *result = known && room ? encoder : NULL;
     if (!*result)
-        speller_free(speller);
+        encoder_free(encoder);
     return room ? LPSD_OK : fault_set(fault, LPSD_NO_MEMORY, "no memory for the merges");
 }
 
-void speller_free(struct speller *speller)
+void encoder_free(struct encoder *encoder)
 {
-    if (!speller)
+    if (!encoder)
         return;
     for (size_t stage = 0; stage < ADDED_STAGES; stage++)
-        map_free(&speller->added[stage].ids);
-    for (size_t i = 0; i < speller->split_count; i++)
-        pcre2_code_free(speller->splits[i]);
-    bpe_free(&speller->bpe);
-    free(speller);
+        map_free(&encoder->added[stage].ids);
+    for (size_t i = 0; i < encoder->split_count; i++)
+        pcre2_code_free(encoder->splits[i]);
+    bpe_free(&encoder->bpe);
+    free(encoder);
 }
 
-struct encoder {
-    const struct speller *speller;
+struct encoding_run {
+    const struct encoder *encoder;
     pcre2_match_data *match;
     struct bytes *tokens;
 };
 
-struct cut {
+struct text_cut {
     size_t start;
     size_t end;
     uint32_t id; /* of an added token, or MAP_MISSING for a piece */
 };
 
 /* The leftmost added token, and of those the longest. */
-static struct cut added_find(const struct added *added, const uint8_t *text, size_t size,
-                             size_t from)
+static struct text_cut added_find(const struct added *added, const uint8_t *text, size_t size,
+                                  size_t from)
 {
     for (size_t at = from; at < size; at++) {
         size_t longest = added->longest[text[at]];
         for (size_t length = longest < size - at ? longest : size - at; length > 0; length--) {
             uint32_t id = map_get(&added->ids, text + at, length);
             if (id != MAP_MISSING)
-                return (struct cut){at, at + length, id};
+                return (struct text_cut){at, at + length, id};
         }
     }
-    return (struct cut){size, size, MAP_MISSING};
+    return (struct text_cut){size, size, MAP_MISSING};
 }
 
-static struct cut split_find(const pcre2_code *split, pcre2_match_data *match, const uint8_t *text,
-                             size_t size, size_t from)
+static struct text_cut split_find(const pcre2_code *split, pcre2_match_data *match,
+                                  const uint8_t *text, size_t size, size_t from)
 {
     /* One check covers the whole piece. */
     uint32_t options = PCRE2_NOTEMPTY | (from > 0 ? PCRE2_NO_UTF_CHECK : 0);
     const PCRE2_SIZE *span = pcre2_get_ovector_pointer(match);
     if (pcre2_match(split, text, size, from, options, match, NULL) < 0 || span[0] < from ||
         span[1] <= span[0] || (span[1] < size && utf8_continues(text[span[1]])))
-        return (struct cut){size, size, MAP_MISSING};
-    return (struct cut){span[0], span[1], MAP_MISSING};
+        return (struct text_cut){size, size, MAP_MISSING};
+    return (struct text_cut){span[0], span[1], MAP_MISSING};
 }
 
-static bool stage_encode(const struct encoder *encoder, size_t stage, const uint8_t *text,
+static bool stage_encode(const struct encoding_run *run, size_t stage, const uint8_t *text,
                          size_t size)
 {
-    const struct speller *speller = encoder->speller;
-    if (stage == ADDED_STAGES + speller->split_count)
-        return bpe_encode(&speller->bpe, text, size, encoder->tokens);
+    const struct encoder *encoder = run->encoder;
+    if (stage == ADDED_STAGES + encoder->split_count)
+        return bpe_encode(&encoder->bpe, text, size, run->tokens);
     for (size_t at = 0; at < size;) {
-        struct cut cut = stage < ADDED_STAGES ? added_find(&speller->added[stage], text, size, at)
-                                              : split_find(speller->splits[stage - ADDED_STAGES],
-                                                           encoder->match, text, size, at);
-        if (!stage_encode(encoder, stage + 1, text + at, cut.start - at))
+        struct text_cut cut =
+            stage < ADDED_STAGES
+                ? added_find(&encoder->added[stage], text, size, at)
+                : split_find(encoder->splits[stage - ADDED_STAGES], run->match, text, size, at);
+        if (!stage_encode(run, stage + 1, text + at, cut.start - at))
             return false;
         if (cut.id != MAP_MISSING
-                ? !bytes_append(encoder->tokens, &cut.id, sizeof cut.id)
-                : !stage_encode(encoder, stage + 1, text + cut.start, cut.end - cut.start))
+                ? !bytes_append(run->tokens, &cut.id, sizeof cut.id)
+                : !stage_encode(run, stage + 1, text + cut.start, cut.end - cut.start))
             return false;
         at = cut.end;
     }
     return true;
 }
 
-bool speller_encode(const struct speller *speller, const uint8_t *text, size_t size,
+bool encoder_encode(const struct encoder *encoder, const uint8_t *text, size_t size,
                     struct bytes *tokens)
 {
-    struct encoder encoder = {speller, pcre2_match_data_create(1, NULL), tokens};
-    bool room = encoder.match && stage_encode(&encoder, 0, text, size);
-    pcre2_match_data_free(encoder.match);
+    struct encoding_run run = {encoder, pcre2_match_data_create(1, NULL), tokens};
+    bool room = run.match && stage_encode(&run, 0, text, size);
+    pcre2_match_data_free(run.match);
     for (uint32_t i = 0; i < bytes_tokens(tokens); i++)
         if (((const uint32_t *)tokens->data)[i] == MAP_MISSING)
             tokens->size = i * sizeof(uint32_t);

@@ -1,0 +1,145 @@
+/* The cache of compiled grammars: which process a constraint goes to, and which ones are kept. */
+#include "grammar/supervisor/handles.h"
+
+#define MAX_PROCESSES 4096
+
+struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t size)
+{
+    struct grammar_text *text = malloc(sizeof *text + size);
+    if (!text)
+        return NULL;
+    text->users = 1;
+    text->kind = kind;
+    text->size = size;
+    if (size > 0)
+        memcpy(text->bytes, bytes, size);
+    text->hash = bytes_hash(text->bytes, size);
+    return text;
+}
+
+void grammar_text_release(struct grammar_text *text)
+{
+    if (text && --text->users == 0)
+        free(text);
+}
+
+static bool texts_are_equal(const struct grammar_text *a, const struct grammar_text *b)
+{
+    return a == b || (a->hash == b->hash && a->kind == b->kind && a->size == b->size &&
+                      memcmp(a->bytes, b->bytes, a->size) == 0);
+}
+
+/* One of the owner's that has room, or else a cached one. */
+static struct grammar_process *process_find(const struct grammar_owner *owner,
+                                            const struct tokenizer *tokenizer,
+                                            const struct grammar_text *text)
+{
+    struct grammar_process *cached = NULL;
+    struct grammar_process *process;
+    LIST_FOREACH (process, &owner->service->processes, link) {
+        if (process->tokenizer != tokenizer || process->live == UINT64_MAX ||
+            (process->owner ? process->owner != owner : cached != NULL) ||
+            !texts_are_equal(process->text, text))
+            continue;
+        if (process->owner)
+            return process;
+        cached = process;
+    }
+    return cached;
+}
+
+static struct grammar_process *process_new(struct grammar_service *service,
+                                           struct tokenizer *tokenizer, struct grammar_text *text)
+{
+    struct grammar_process *process = calloc(1, sizeof *process);
+    if (!process)
+        return NULL;
+    process->tokenizer = tokenizer;
+    process->text = text;
+    text->users++;
+    process->worker.deadline = NO_DEADLINE;
+    STAILQ_INIT(&process->waiting);
+    STAILQ_INIT(&process->sent);
+    LIST_INSERT_HEAD(&service->processes, process, link);
+    service->stats.grammars++;
+    return process;
+}
+
+lpsd_code grammar_cache_place(struct grammar_owner *owner, struct tokenizer *tokenizer,
+                              struct grammar_text *text, struct matcher *matcher,
+                              struct fault *fault)
+{
+    struct grammar_service *service = owner->service;
+    struct grammar_process *process = process_find(owner, tokenizer, text);
+    if ((!process || !process->owner) && owner->processes >= service->options.max_grammars)
+        return fault_set(fault, LPSD_BUSY, "this client uses %u grammars, which is the limit",
+                         owner->processes);
+    if (!process && service->stats.grammars >= MAX_PROCESSES)
+        return fault_set(fault, LPSD_BUSY, "%d grammars are in use, which is the limit",
+                         MAX_PROCESSES);
+    if (process)
+        service->stats.cache_hits++;
+    else
+        process = process_new(service, tokenizer, text);
+    if (!process)
+        return fault_set(fault, LPSD_NO_MEMORY, "no memory for the grammar");
+    if (!process->owner) {
+        process->owner = owner;
+        owner->users++;
+        owner->processes++;
+        tokenizer->users++;
+    }
+    matcher->process = process;
+    matcher->slot = (uint32_t)__builtin_ctzll(~process->live);
+    process->live |= UINT64_C(1) << matcher->slot;
+    return LPSD_OK;
+}
+
+void grammar_cache_vacate(struct grammar_service *service, struct matcher *matcher)
+{
+    struct grammar_process *process = matcher->process;
+    process->live &= ~(UINT64_C(1) << matcher->slot);
+    service->wake_pending = true;
+    if (process->live != 0)
+        return;
+    process->orphaned = process->owner->closed;
+    process->owner->processes--;
+    handles_release_owner(process->owner);
+    process->owner = NULL;
+    process->used_at = clock_now();
+    tokenizer_drop(service, process->tokenizer);
+}
+
+void grammar_cache_destroy(struct grammar_service *service, struct grammar_process *process)
+{
+    /* As the service stops, closed constraints may still be queued. */
+    grammar_process_fail(service, process, &(struct fault){.code = LPSD_UNAVAILABLE});
+    LIST_REMOVE(process, link);
+    service->stats.grammars--;
+    grammar_text_release(process->text);
+    free(process);
+}
+
+void grammar_cache_poll(struct grammar_service *service)
+{
+    struct grammar_process *process;
+    LIST_FOREACH (process, &service->processes, link)
+        grammar_process_poll(service, process);
+
+    struct grammar_process *oldest = NULL;
+    struct grammar_process *next;
+    size_t cached = 0;
+    for (process = LIST_FIRST(&service->processes); process; process = next) {
+        next = LIST_NEXT(process, link);
+        if (process->owner)
+            continue;
+        /* A compile goes on after its caller's timeout, or no retry could ever see it end. */
+        if (process->orphaned ? process->worker.stage != WORKER_READY
+                              : process->worker.stage == WORKER_DOWN)
+            grammar_cache_destroy(service, process);
+        else if (cached++ == 0 || process->used_at < oldest->used_at)
+            oldest = process;
+    }
+    if (cached > service->options.cached_grammars)
+        grammar_cache_destroy(service, oldest);
+}

@@ -9,8 +9,8 @@ $(GRAMMAR): $(call objects,$(wildcard grammar/*.c grammar/supervisor/*.c))
 
 GRAMMAR_WORKER := $(OUT)/libexec/lpsd/lpsd-grammar
 GRAMMAR_WORKER_LIBS := -lcjson -lpcre2-8 -ldl
-GRAMMAR_VOCAB_OBJECTS := $(call objects,core/base/fault.c grammar/token_name.c \
-	$(addprefix grammar/worker/,vocab.c encoder.c bpe.c map.c text.c))
+GRAMMAR_VOCAB_OBJECTS := $(call objects,$(addprefix core/base/,fault.c file.c text.c) \
+	grammar/token_name.c $(wildcard grammar/vocab/*.c))
 ALL += $(GRAMMAR_WORKER)
 
 $(GRAMMAR_WORKER): $(GRAMMAR_VOCAB_OBJECTS) $(call objects,$(wildcard grammar/worker/*.c))

@@ -48,8 +48,9 @@ static inline struct msghdr rights_message(union worker_rights *rights, struct i
 }
 
 /* A grammar process reads a stream of queries from its socket, and answers them in order. */
-#define PROCESS_SLOTS 64 /* constraints in one process; more start another, and so use more cores \
-                          */
+#define PROCESS_SLOTS                                                           \
+    64 /* constraints in one process; more start another, and so use more cores \
+        */
 
 enum query_type {
     QUERY_COMPILE, /* `count` bytes of text follow */

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "grammar/worker/text.h"
+#include "core/base/text.h"
 
 #define LARK_JSON "%json"
 
@@ -239,19 +239,19 @@ lpsd_code state_compile(const struct language *language, uint32_t kind, const st
     if (kind == GRAMMAR_KIND_REGEX && memchr(source->data, 0, source->size))
         return fault_set(fault, LPSD_GRAMMAR_ERROR,
                          "the regex holds a NUL; give it in UTF-8, and write a NUL as \\x00");
-    struct bytes text = {0};
-    lpsd_code code = text_decode(source->data, source->size, KINDS[kind].what, &text, fault);
+    char *text = NULL;
+    lpsd_code code = source_decode(source->data, source->size, KINDS[kind].what, &text, fault);
     if (code == LPSD_OK && kind == GRAMMAR_KIND_LARK)
-        line_ends_mend(text.data);
+        line_ends_mend(text);
     if (code == LPSD_OK)
-        code = grammar_check(kind, text.data, fault);
+        code = grammar_check(kind, text, fault);
     if (code == LPSD_OK) {
         struct llg_constraint_init init = engine_settings(language);
-        *state = (struct state){.matcher = engine->new_matcher(&init, KINDS[kind].type, text.data)};
+        *state = (struct state){.matcher = engine->new_matcher(&init, KINDS[kind].type, text)};
         if (engine->matcher_get_error(state->matcher))
             code = engine_fault(language, state, KINDS[kind].what, "was refused", fault);
     }
-    bytes_free(&text);
+    free(text);
     return code;
 }
 

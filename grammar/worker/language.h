@@ -2,8 +2,8 @@
 #ifndef LPSD_GRAMMAR_LANGUAGE_H
 #define LPSD_GRAMMAR_LANGUAGE_H
 
+#include "grammar/vocab/encoder.h"
 #include "grammar/wire.h"
-#include "grammar/worker/encoder.h"
 #include "grammar/worker/engine.h"
 
 struct language {

@@ -1,5 +1,5 @@
 /* A tokenizer.json or a list of tokens, as the grammar worker reads it and spells text with it. */
-#include "grammar/worker/encoder.h"
+#include "grammar/vocab/encoder.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LIST_TOKENS 4

@@ -180,7 +180,7 @@ def nested(depth, wrap):
         ({"regex": "(a"}, "regex was refused: (?s:.*)unclosed"),
         ({"regex": "é" * 2000 + "(a"}, "regex was refused"),
         ({"regex": "a\0"}, "holds a NUL"),
-        ({"lark": 'start: "\0"'}, "NUL at byte 8"),
+        ({"lark": 'start: "\0"'}, "Lark grammar: line 1: byte 0x00"),
         ({"lark": "start: missing"}, "Lark grammar was refused: (?s:.*)missing"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

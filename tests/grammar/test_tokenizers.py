@@ -166,7 +166,7 @@ def with_model(vocab, **rest):
         (b"", "not valid JSON at line 1"),
         (b'{\n"model": {\n,', "not valid JSON at line 3"),
         (b"[" * 100_000, "not valid JSON"),
-        (b'{"a": "\xe9"}', "not valid UTF-8 at byte 7"),
+        (b'{"a": "\xe9"}', "line 1: byte 0xe9 is not UTF-8"),
         (json.dumps(PERSON).encode(), "not a tokenizer.json"),
         (with_model({"a": 0}, decoder={"type": "WordPiece"}), "no ByteLevel or ByteFallback"),
         (with_model({"a": -1}), "token id -1 "),

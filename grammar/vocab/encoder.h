@@ -3,8 +3,8 @@
 #ifndef LPSD_GRAMMAR_ENCODER_H
 #define LPSD_GRAMMAR_ENCODER_H
 
-#include "grammar/worker/json.h"
-#include "grammar/worker/vocab.h"
+#include "grammar/vocab/json.h"
+#include "grammar/vocab/vocab.h"
 
 struct encoder;
 

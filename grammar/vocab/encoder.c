@@ -1,10 +1,10 @@
-#include "grammar/worker/encoder.h"
+#include "grammar/vocab/encoder.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "grammar/worker/bpe.h"
-#include "grammar/worker/text.h"
+#include "core/base/text.h"
+#include "grammar/vocab/bpe.h"
 
 #define MAX_SPLITS 16
 

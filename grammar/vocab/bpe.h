@@ -2,9 +2,9 @@
 #ifndef LPSD_GRAMMAR_BPE_H
 #define LPSD_GRAMMAR_BPE_H
 
-#include "grammar/worker/json.h"
-#include "grammar/worker/map.h"
-#include "grammar/worker/vocab.h"
+#include "grammar/vocab/json.h"
+#include "grammar/vocab/map.h"
+#include "grammar/vocab/vocab.h"
 
 struct bpe {
     bool byte_level;

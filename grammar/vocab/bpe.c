@@ -1,6 +1,6 @@
-#include "grammar/worker/bpe.h"
+#include "grammar/vocab/bpe.h"
 
-#include "grammar/worker/text.h"
+#include "core/base/text.h"
 
 #define NO_SYMBOL UINT32_MAX
 

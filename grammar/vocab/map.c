@@ -1,4 +1,4 @@
-#include "grammar/worker/map.h"
+#include "grammar/vocab/map.h"
 
 struct map_entry {
     const void *key;

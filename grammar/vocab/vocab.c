@@ -1,28 +1,36 @@
-#include "grammar/worker/vocab.h"
+#include "grammar/vocab/vocab.h"
 
 #include <math.h>
 #include <stdio.h>
 
+#include "core/base/text.h"
 #include "grammar/token_name.h"
-#include "grammar/worker/text.h"
+
+lpsd_code source_decode(const void *data, size_t size, const char *what, char **text,
+                        struct fault *fault)
+{
+    struct fault cause;
+    if (text_decode_exact(data, size, text, &cause) == LPSD_OK)
+        return LPSD_OK;
+    return fault_set(fault, cause.code == LPSD_NO_MEMORY ? LPSD_NO_MEMORY : LPSD_GRAMMAR_ERROR,
+                     "%s: %s", what, cause.message);
+}
 
 lpsd_code vocab_parse(const uint8_t *data, size_t size, cJSON **root, struct fault *fault)
 {
-    struct bytes text = {0};
-    lpsd_code code = text_decode(data, size, "tokenizer.json", &text, fault);
-    if (code == LPSD_OK) {
-        const char *end = text.data;
-        token_names_hide_nuls(text.data);
-        *root = cJSON_ParseWithOpts(text.data, &end, true);
-        size_t line = 1;
-        for (const char *at = text.data; !*root && at < end; at++)
-            line += *at == '\n';
-        if (!*root)
-            code = fault_set(fault, LPSD_GRAMMAR_ERROR,
+    char *text = NULL;
+    if (source_decode(data, size, "tokenizer.json", &text, fault) != LPSD_OK)
+        return fault->code;
+    const char *end = text;
+    token_names_hide_nuls(text);
+    *root = cJSON_ParseWithOpts(text, &end, true);
+    size_t line = 1;
+    for (const char *at = text; !*root && at < end; at++)
+        line += *at == '\n';
+    free(text);
+    return *root ? LPSD_OK
+                 : fault_set(fault, LPSD_GRAMMAR_ERROR,
                              "tokenizer.json is not valid JSON at line %zu", line);
-    }
-    bytes_free(&text);
-    return code;
 }
 
 /* Notes how tokens turn into text, and returns whether every byte can be written. */

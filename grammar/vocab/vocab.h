@@ -4,7 +4,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/fault.h"
-#include "grammar/worker/json.h"
+#include "grammar/vocab/json.h"
 
 /* The engine's mark on a token that no text produces. Its name follows. */
 #define SPECIAL_MARK 0xff
@@ -29,6 +29,10 @@ struct vocab {
     bool byte_level; /* or else byte-fallback */
     char space[5];   /* the character that a byte-fallback token writes for a space */
 };
+
+/* text_decode_exact for a tokenizer or a grammar, which `what` names in an error. */
+lpsd_code source_decode(const void *data, size_t size, const char *what, char **text,
+                        struct fault *fault);
 
 /* Parses a tokenizer.json, for vocab_from_json and encoder_new. */
 lpsd_code vocab_parse(const uint8_t *data, size_t size, cJSON **root, struct fault *fault);

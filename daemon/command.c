@@ -48,7 +48,8 @@ static enum action word_action(const char *word)
     return strcmp(word, "--check-config") == 0 ? ACTION_CHECK_CONFIG : ACTION_SERVE;
 }
 
-static lpsd_code flags_apply(struct command *command, struct config *config, struct fault *fault)
+static lpsd_code flags_apply(struct command_line *command, struct config *config,
+                             struct fault *fault)
 {
     for (int i = 1; i < command->count; i++) {
         const char *word = command->words[i];
@@ -74,14 +75,14 @@ static lpsd_code flags_apply(struct command *command, struct config *config, str
     return LPSD_OK;
 }
 
-lpsd_code command_parse(int count, char **words, struct command *command, struct fault *fault)
+lpsd_code command_parse(int count, char **words, struct command_line *command, struct fault *fault)
 {
-    *command = (struct command){.count = count, .words = words};
+    *command = (struct command_line){.count = count, .words = words};
     struct config unused;
     return flags_apply(command, &unused, fault);
 }
 
-lpsd_code command_configure(const struct command *command, struct config *config,
+lpsd_code command_configure(const struct command_line *command, struct config *config,
                             struct fault *fault)
 {
     config_init(config);
@@ -89,7 +90,7 @@ lpsd_code command_configure(const struct command *command, struct config *config
     if (!path && (access(CONFIG_DEFAULT_FILE, F_OK) == 0 || errno != ENOENT))
         path = CONFIG_DEFAULT_FILE;
     lpsd_code code = path ? config_read(config, path, fault) : LPSD_OK;
-    struct command again = *command;
+    struct command_line again = *command;
     return code ? code : flags_apply(&again, config, fault);
 }
 

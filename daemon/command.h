@@ -13,17 +13,17 @@ enum action {
     ACTION_VERSION
 };
 
-struct command {
+struct command_line {
     int count;
     char **words; /* argv, kept because the flags override the file at each reload too */
     enum action action;
     const char *config_path; /* NULL for the default */
 };
 
-lpsd_code command_parse(int count, char **words, struct command *command, struct fault *fault);
+lpsd_code command_parse(int count, char **words, struct command_line *command, struct fault *fault);
 
 /* The defaults, then the file, then the flags. */
-lpsd_code command_configure(const struct command *command, struct config *config,
+lpsd_code command_configure(const struct command_line *command, struct config *config,
                             struct fault *fault);
 
 void command_print_help(FILE *out);

@@ -9,7 +9,7 @@
 #include "daemon/status.h"
 
 /* One call and its answer. A handler returns LPSD_PENDING if the session answers instead. */
-struct exchange {
+struct control_call {
     struct client *client;
     const lpsdpb_Call *call;
     int fd;
@@ -18,13 +18,13 @@ struct exchange {
     struct fault fault;
 };
 
-static lpsd_code hello_handle(struct exchange *exchange, const lpsdpb_Hello *hello)
+static lpsd_code hello_handle(struct control_call *control, const lpsdpb_Hello *hello)
 {
-    struct client *client = exchange->client;
+    struct client *client = control->client;
     const struct backends *backends = &client->server->backends;
     const struct limits *limits = &client->server->config->limits;
     if (hello->version < WIRE_VERSION)
-        return fault_set(&exchange->fault, LPSD_UNSUPPORTED,
+        return fault_set(&control->fault, LPSD_UNSUPPORTED,
                          "the client speaks protocol version %" PRIu32 ", and the daemon %d",
                          hello->version, WIRE_VERSION);
     client->greeted = true;
@@ -32,8 +32,8 @@ static lpsd_code hello_handle(struct exchange *exchange, const lpsdpb_Hello *hel
     log_debug("client %" PRIu64 " is \"%s\", pid %d, uid %u", client->id, client->name,
               client->peer.pid, client->peer.uid);
 
-    lpsdpb_Welcome *welcome = &exchange->reply.welcome;
-    exchange->reply.has_welcome = true;
+    lpsdpb_Welcome *welcome = &control->reply.welcome;
+    control->reply.has_welcome = true;
     *welcome = (lpsdpb_Welcome){.version = WIRE_VERSION,
                                 .clock_ns = clock_now(),
                                 .max_requests = (uint32_t)limits->max_requests};
@@ -47,25 +47,25 @@ static lpsd_code hello_handle(struct exchange *exchange, const lpsdpb_Hello *hel
     return LPSD_OK;
 }
 
-static lpsd_code describe_handle(struct exchange *exchange, const lpsdpb_Describe *describe)
+static lpsd_code describe_handle(struct control_call *control, const lpsdpb_Describe *describe)
 {
-    char *document = status_render(exchange->client->server);
+    char *document = status_render(control->client->server);
     if (!document)
-        return fault_set(&exchange->fault, LPSD_NO_MEMORY,
+        return fault_set(&control->fault, LPSD_NO_MEMORY,
                          "the daemon has no memory for its status");
-    exchange->reply.count = strlen(document);
-    lpsd_code code = session_write(exchange->client->session, &describe->out, document,
-                                   exchange->reply.count, &exchange->fault);
+    control->reply.count = strlen(document);
+    lpsd_code code = session_write(control->client->session, &describe->out, document,
+                                   control->reply.count, &control->fault);
     free(document);
     return code;
 }
 
-static lpsd_code gpu_require(struct exchange *exchange, struct gpu **gpu)
+static lpsd_code gpu_require(struct control_call *control, struct gpu **gpu)
 {
-    const struct backends *backends = &exchange->client->server->backends;
+    const struct backends *backends = &control->client->server->backends;
     *gpu = backends->gpu;
     return *gpu ? LPSD_OK
-                : fault_set(&exchange->fault, LPSD_UNSUPPORTED, "the daemon has no GPU: %s",
+                : fault_set(&control->fault, LPSD_UNSUPPORTED, "the daemon has no GPU: %s",
                             backends->no_gpu.message);
 }
 
@@ -76,80 +76,80 @@ static lpsd_code bytes_require(const char *name, size_t size, size_t wanted, str
                                       "%s has %zu bytes, and must have %zu", name, size, wanted);
 }
 
-static lpsd_code device_map(struct exchange *exchange, const lpsdpb_AddRegion *add,
+static lpsd_code device_map(struct control_call *control, const lpsdpb_AddRegion *add,
                             struct region *region)
 {
-    struct fault *fault = &exchange->fault;
+    struct fault *fault = &control->fault;
     bool by_handle = add->kind == lpsdpb_REGION_CUDA_IPC;
     struct gpu *gpu;
-    if (gpu_require(exchange, &gpu) ||
+    if (gpu_require(control, &gpu) ||
         bytes_require("device_uuid", add->device_uuid.size, GPU_UUID_SIZE, fault) ||
         bytes_require("handle", by_handle ? add->handle.size : GPU_HANDLE_SIZE, GPU_HANDLE_SIZE,
                       fault))
         return fault->code;
     struct gpu_share share = {.kind = by_handle ? GPU_SHARE_HANDLE : GPU_SHARE_DESCRIPTOR,
                               .size = add->size,
-                              .fd = exchange->fd};
+                              .fd = control->fd};
     memcpy(share.uuid, add->device_uuid.bytes, GPU_UUID_SIZE);
     memcpy(share.handle, add->handle.bytes, GPU_HANDLE_SIZE);
     return region_map_device(region, gpu, &share, !add->read_only, fault);
 }
 
-static lpsd_code memory_map(struct exchange *exchange, struct region *region)
+static lpsd_code memory_map(struct control_call *control, struct region *region)
 {
-    const lpsdpb_AddRegion *add = &exchange->call->body.add_region;
+    const lpsdpb_AddRegion *add = &control->call->body.add_region;
     if (add->kind > lpsdpb_REGION_CUDA_FD)
-        return fault_set(&exchange->fault, LPSD_UNSUPPORTED,
+        return fault_set(&control->fault, LPSD_UNSUPPORTED,
                          "this daemon does not know region kind %" PRIu32, add->kind);
-    if (add->kind != lpsdpb_REGION_CUDA_IPC && exchange->fd == NO_FD)
-        return fault_set(&exchange->fault, LPSD_INVALID_ARGUMENT,
+    if (add->kind != lpsdpb_REGION_CUDA_IPC && control->fd == NO_FD)
+        return fault_set(&control->fault, LPSD_INVALID_ARGUMENT,
                          "region %" PRIu32 " came without its descriptor", add->id);
     if (add->kind != lpsdpb_REGION_HOST)
-        return device_map(exchange, add, region);
-    return region_map_host(region, exchange->fd, add->size, !add->read_only, &exchange->fault);
+        return device_map(control, add, region);
+    return region_map_host(region, control->fd, add->size, !add->read_only, &control->fault);
 }
 
-static lpsd_code event_map(struct exchange *exchange, struct region *region)
+static lpsd_code event_map(struct control_call *control, struct region *region)
 {
-    const lpsdpb_AddEvent *add = &exchange->call->body.add_event;
+    const lpsdpb_AddEvent *add = &control->call->body.add_event;
     struct gpu *gpu;
-    if (gpu_require(exchange, &gpu) ||
-        bytes_require("handle", add->handle.size, GPU_HANDLE_SIZE, &exchange->fault))
-        return exchange->fault.code;
-    return gpu_event_import(gpu, add->handle.bytes, &region->event, &exchange->fault);
+    if (gpu_require(control, &gpu) ||
+        bytes_require("handle", add->handle.size, GPU_HANDLE_SIZE, &control->fault))
+        return control->fault.code;
+    return gpu_event_import(gpu, add->handle.bytes, &region->event, &control->fault);
 }
 
-static lpsd_code region_add(struct exchange *exchange, uint64_t key, uint64_t size,
-                            lpsd_code (*map)(struct exchange *, struct region *))
+static lpsd_code region_add(struct control_call *control, uint64_t key, uint64_t size,
+                            lpsd_code (*map)(struct control_call *, struct region *))
 {
-    struct session *session = exchange->client->session;
-    lpsd_code code = session_check_region(session, key, size, &exchange->fault);
+    struct session *session = control->client->session;
+    lpsd_code code = session_check_region(session, key, size, &control->fault);
     if (code)
         return code;
     struct region *region = calloc(1, sizeof *region);
     if (!region)
-        return fault_set(&exchange->fault, LPSD_NO_MEMORY, "the daemon has no memory for a region");
+        return fault_set(&control->fault, LPSD_NO_MEMORY, "the daemon has no memory for a region");
     region->key = key;
-    if ((code = map(exchange, region)) ||
-        (code = session_add_region(session, region, &exchange->fault)))
+    if ((code = map(control, region)) ||
+        (code = session_add_region(session, region, &control->fault)))
         region_free(region);
     return code;
 }
 
-static lpsd_code region_drop(struct exchange *exchange, uint64_t key)
+static lpsd_code region_drop(struct control_call *control, uint64_t key)
 {
     lpsd_code code =
-        session_remove_region(exchange->client->session, exchange->call->id, key, &exchange->fault);
+        session_remove_region(control->client->session, control->call->id, key, &control->fault);
     return code ? code : LPSD_PENDING;
 }
 
-static lpsd_code call_dispatch(struct exchange *exchange)
+static lpsd_code call_dispatch(struct control_call *control)
 {
-    const lpsdpb_Call *call = exchange->call;
-    struct session *session = exchange->client->session;
+    const lpsdpb_Call *call = control->call;
+    struct session *session = control->client->session;
     switch (call->which_body) {
     case lpsdpb_Call_hello_tag:
-        return hello_handle(exchange, &call->body.hello);
+        return hello_handle(control, &call->body.hello);
     case lpsdpb_Call_submit_tag:
         session_submit(session, call->id, &call->body.submit);
         return LPSD_PENDING;
@@ -160,21 +160,21 @@ static lpsd_code call_dispatch(struct exchange *exchange)
         session_grammar(session, call->id, &call->body.grammar);
         return LPSD_PENDING;
     case lpsdpb_Call_describe_tag:
-        return describe_handle(exchange, &call->body.describe);
+        return describe_handle(control, &call->body.describe);
     case lpsdpb_Call_add_region_tag:
-        return region_add(exchange, region_key(call->body.add_region.id, false),
+        return region_add(control, region_key(call->body.add_region.id, false),
                           call->body.add_region.size, memory_map);
     case lpsdpb_Call_add_event_tag:
-        return region_add(exchange, region_key(call->body.add_event.id, true), 0, event_map);
+        return region_add(control, region_key(call->body.add_event.id, true), 0, event_map);
     case lpsdpb_Call_remove_region_tag:
-        return region_drop(exchange, region_key(call->body.remove_region.id, false));
+        return region_drop(control, region_key(call->body.remove_region.id, false));
     case lpsdpb_Call_remove_event_tag:
-        return region_drop(exchange, region_key(call->body.remove_event.id, true));
+        return region_drop(control, region_key(call->body.remove_event.id, true));
     case lpsdpb_Call_open_ring_tag:
-        return session_open_ring(session, call->body.open_ring.region, &exchange->reply_fd,
-                                 &exchange->fault);
+        return session_open_ring(session, call->body.open_ring.region, &control->reply_fd,
+                                 &control->fault);
     default:
-        return fault_set(&exchange->fault, LPSD_UNSUPPORTED,
+        return fault_set(&control->fault, LPSD_UNSUPPORTED,
                          "lpsd " LPSD_VERSION " does not know this call");
     }
 }
@@ -201,12 +201,12 @@ lpsd_code control_handle(struct client *client, const lpsdpb_Call *call, int fd,
     lpsd_code code = call_check(client, call, fd != NO_FD, fault);
     if (code)
         return code;
-    struct exchange exchange = {
+    struct control_call control = {
         .client = client, .call = call, .fd = fd, .reply.id = call->id, .reply_fd = NO_FD};
-    code = call_dispatch(&exchange);
+    code = call_dispatch(&control);
     if (code != LPSD_PENDING) {
-        reply_set_code(&exchange.reply, code, exchange.fault.message);
-        (void)outbox_post(&client->outbox, &exchange.reply, exchange.reply_fd);
+        reply_set_code(&control.reply, code, control.fault.message);
+        (void)outbox_post(&client->outbox, &control.reply, control.reply_fd);
     }
     return LPSD_OK;
 }

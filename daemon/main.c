@@ -43,7 +43,7 @@ static int output_status(void)
 int main(int argc, char **argv)
 {
     struct fault fault;
-    struct command command;
+    struct command_line command;
     if (command_parse(argc, argv, &command, &fault) != LPSD_OK)
         return usage_error(&fault);
     if (command.action == ACTION_HELP) {

@@ -5,7 +5,7 @@
 
 #include "core/base/text.h"
 
-struct letter {
+struct queued_packet {
     struct list_node node;
     int fd;
     size_t size;
@@ -15,26 +15,26 @@ struct letter {
 void outbox_init(struct outbox *outbox, int socket)
 {
     *outbox = (struct outbox){.socket = socket, .lock = PTHREAD_MUTEX_INITIALIZER};
-    list_init(&outbox->letters);
+    list_init(&outbox->packets);
 }
 
 void outbox_free(struct outbox *outbox)
 {
-    foreach (node, &outbox->letters)
-        free(LIST_ITEM(node, struct letter, node));
+    foreach (node, &outbox->packets)
+        free(LIST_ITEM(node, struct queued_packet, node));
     pthread_mutex_destroy(&outbox->lock);
 }
 
 static bool outbox_keep(struct outbox *outbox, const struct packet *packet, int fd)
 {
-    struct letter *letter = malloc(sizeof *letter + packet->size);
-    if (!letter)
+    struct queued_packet *queued = malloc(sizeof *queued + packet->size);
+    if (!queued)
         return false;
-    letter->fd = fd;
-    letter->size = packet->size;
-    memcpy(letter->bytes, packet->bytes, packet->size);
-    list_init(&letter->node);
-    list_append(&outbox->letters, &letter->node);
+    queued->fd = fd;
+    queued->size = packet->size;
+    memcpy(queued->bytes, packet->bytes, packet->size);
+    list_init(&queued->node);
+    list_append(&outbox->packets, &queued->node);
     outbox->count++;
     return true;
 }
@@ -57,17 +57,17 @@ bool outbox_post(struct outbox *outbox, const lpsdpb_Reply *reply, int fd)
 bool outbox_flush(struct outbox *outbox, size_t *left)
 {
     pthread_mutex_lock(&outbox->lock);
-    foreach (node, &outbox->letters) {
-        struct letter *letter = LIST_ITEM(node, struct letter, node);
+    foreach (node, &outbox->packets) {
+        struct queued_packet *queued = LIST_ITEM(node, struct queued_packet, node);
         struct fault fault;
         lpsd_code code =
-            wire_write(outbox->socket, letter->bytes, letter->size, letter->fd, &fault);
+            wire_write(outbox->socket, queued->bytes, queued->size, queued->fd, &fault);
         if (code != LPSD_OK) {
             outbox->broken |= code != LPSD_PENDING;
             break;
         }
         list_remove(node);
-        free(letter);
+        free(queued);
         outbox->count--;
     }
     *left = outbox->count;

@@ -10,7 +10,7 @@
 struct outbox {
     int socket;
     pthread_mutex_t lock;
-    struct list_node letters; /* those that the socket had no room for */
+    struct list_node packets; /* those that the socket had no room for */
     size_t count;
     bool broken; /* a reply was lost, so the connection must end */
 };

@@ -261,7 +261,7 @@ static lpsd_code server_serve(struct server *server, struct fault *fault)
     return code;
 }
 
-int server_run(const struct command *command, struct config *config)
+int server_run(const struct command_line *command, struct config *config)
 {
     struct server server = {.command = command, .config = config, .started_at = clock_now()};
     struct fault fault;

@@ -12,7 +12,7 @@
 #define SERVER_SIGNALS 3
 
 struct server {
-    const struct command *command;
+    const struct command_line *command;
     struct config *config;
     struct systemd systemd;
     struct listener listener;
@@ -33,7 +33,7 @@ struct server {
 };
 
 /* Serves until a signal or a fatal error, and returns the exit status. */
-int server_run(const struct command *command, struct config *config);
+int server_run(const struct command_line *command, struct config *config);
 
 /* False while some slice has run for longer than stall_ms. */
 bool server_is_healthy(const struct server *server, const struct scheduler_report *report);

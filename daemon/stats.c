@@ -21,7 +21,7 @@ static void histogram_add(struct histogram *histogram, const struct bounds *boun
     histogram->sum += value;
 }
 
-static void tally_add(struct tally *tally, const struct tally *more)
+static void tally_add(struct request_tally *tally, const struct request_tally *more)
 {
     tally->requests += more->requests;
     tally->failed_requests += more->failed_requests;
@@ -30,9 +30,10 @@ static void tally_add(struct tally *tally, const struct tally *more)
     tally->latency_ns += more->latency_ns;
 }
 
-void stats_record(struct stats *stats, struct tally *client, const struct outcome *outcome)
+void stats_record(struct stats *stats, struct request_tally *client,
+                  const struct request_outcome *outcome)
 {
-    struct tally one = {.requests = 1, .latency_ns = outcome->latency_ns};
+    struct request_tally one = {.requests = 1, .latency_ns = outcome->latency_ns};
     stats->by_code[outcome->code]++;
     histogram_add(&stats->latency, &LATENCY_BOUNDS, outcome->latency_ns);
     if (outcome->code == LPSD_OK) {

@@ -35,7 +35,7 @@ struct histogram {
 };
 
 /* How one request ended. */
-struct outcome {
+struct request_outcome {
     lpsd_code code;
     uint32_t rows;
     const uint32_t *statuses; /* [STATUS_COUNT] rows of each, among those that were read */
@@ -43,20 +43,21 @@ struct outcome {
 };
 
 /* Of one client, or of all. Rows count only for requests that succeeded. */
-struct tally {
+struct request_tally {
     uint64_t requests, failed_requests;
     uint64_t rows, failed_rows;
     uint64_t latency_ns;
 };
 
 struct stats {
-    struct tally tally;
+    struct request_tally tally;
     uint64_t by_code[CODE_COUNT];
     uint64_t by_status[STATUS_COUNT];
     uint64_t unread_rows; /* fetching their statuses from the GPU would slow each request */
     struct histogram rows, latency;
 };
 
-void stats_record(struct stats *stats, struct tally *client, const struct outcome *outcome);
+void stats_record(struct stats *stats, struct request_tally *client,
+                  const struct request_outcome *outcome);
 
 #endif

@@ -34,7 +34,7 @@ struct shared {
     int32_t tokens[BATCH];
 };
 
-struct trial {
+struct constraint_trial {
     struct fault *fault;
     lpsd_sampler *sampler;
     lpsd_tokenizer *tokenizer;
@@ -47,8 +47,8 @@ struct trial {
 
 #define CALL(trial, call) TRY(fault_from_library((trial)->fault, call))
 
-static lpsd_code trial_add_constraint(struct trial *trial, const uint32_t *tokens, size_t count,
-                                      lpsd_constraint **constraint)
+static lpsd_code trial_add_constraint(struct constraint_trial *trial, const uint32_t *tokens,
+                                      size_t count, lpsd_constraint **constraint)
 {
     lpsd_constraint_source source = {.size = sizeof source,
                                      .kind = LPSD_JSON_SCHEMA,
@@ -60,7 +60,7 @@ static lpsd_code trial_add_constraint(struct trial *trial, const uint32_t *token
                               lpsd_constraint_open(trial->tokenizer, &source, constraint));
 }
 
-static lpsd_code trial_prepare(struct trial *trial)
+static lpsd_code trial_prepare(struct constraint_trial *trial)
 {
     void *memory;
     CALL(trial, lpsd_alloc(trial->sampler, sizeof *trial->shared, LPSD_DEVICE_HOST, &memory));
@@ -82,8 +82,8 @@ static lpsd_code trial_prepare(struct trial *trial)
     return LPSD_OK;
 }
 
-static lpsd_code trial_step(struct trial *trial, lpsd_batch *batch, size_t step, uint64_t gap_ns,
-                            struct latency *latency)
+static lpsd_code trial_step(struct constraint_trial *trial, lpsd_batch *batch, size_t step,
+                            uint64_t gap_ns, struct latency *latency)
 {
     batch->offset = lpsd_integer((int64_t)step);
     sleep_for(gap_ns);
@@ -94,7 +94,7 @@ static lpsd_code trial_step(struct trial *trial, lpsd_batch *batch, size_t step,
 }
 
 /* A row whose output has ended starts another. */
-static lpsd_code trial_run_constrained(struct trial *trial, uint64_t gap_ns,
+static lpsd_code trial_run_constrained(struct constraint_trial *trial, uint64_t gap_ns,
                                        struct latency *latency)
 {
     lpsd_batch batch = trial->batch;
@@ -113,7 +113,7 @@ static lpsd_code trial_run_constrained(struct trial *trial, uint64_t gap_ns,
 }
 
 /* This comes after the timed run, which it would otherwise warm the engine's caches for. */
-static lpsd_code trial_record_masks(struct trial *trial, size_t row)
+static lpsd_code trial_record_masks(struct constraint_trial *trial, size_t row)
 {
     lpsd_constraint *constraint = trial->constraints[row];
     CALL(trial, lpsd_constraint_reset(constraint));
@@ -127,7 +127,8 @@ static lpsd_code trial_record_masks(struct trial *trial, size_t row)
 }
 
 /* Every step's masks are moved to the first's place, as a server would reuse one buffer. */
-static lpsd_code trial_run_ready_made(struct trial *trial, uint64_t gap_ns, struct latency *latency)
+static lpsd_code trial_run_ready_made(struct constraint_trial *trial, uint64_t gap_ns,
+                                      struct latency *latency)
 {
     struct shared *shared = trial->shared;
     lpsd_batch batch = trial->batch;
@@ -143,8 +144,8 @@ static lpsd_code trial_run_ready_made(struct trial *trial, uint64_t gap_ns, stru
     return LPSD_OK;
 }
 
-static lpsd_code trial_compare(struct trial *trial, uint64_t gap_ns, struct latency *constrained,
-                               struct latency *ready_made)
+static lpsd_code trial_compare(struct constraint_trial *trial, uint64_t gap_ns,
+                               struct latency *constrained, struct latency *ready_made)
 {
     *constrained = *ready_made = (struct latency){0};
     for (int round = 0; round < ROUNDS; round++) {
@@ -157,7 +158,7 @@ static lpsd_code trial_compare(struct trial *trial, uint64_t gap_ns, struct late
     return LPSD_OK;
 }
 
-static lpsd_code trial_weigh(struct trial *trial, pid_t daemon, double *kib)
+static lpsd_code trial_weigh(struct constraint_trial *trial, pid_t daemon, double *kib)
 {
     double before = process_tree_kib(daemon);
     for (size_t i = 0; i < CROWD; i++) {
@@ -169,7 +170,7 @@ static lpsd_code trial_weigh(struct trial *trial, pid_t daemon, double *kib)
     return LPSD_OK;
 }
 
-static lpsd_code trial_report(struct trial *trial, struct bench *bench)
+static lpsd_code trial_report(struct constraint_trial *trial, struct bench *bench)
 {
     struct latency constrained;
     struct latency ready_made;
@@ -195,7 +196,7 @@ static lpsd_code trial_report(struct trial *trial, struct bench *bench)
 
 lpsd_code bench_constraints(struct bench *bench)
 {
-    struct trial trial = {.fault = &bench->fault};
+    struct constraint_trial trial = {.fault = &bench->fault};
     TRY(choice_open(&bench->sampler, &trial.sampler, &bench->fault));
     lpsd_code code = trial_report(&trial, bench);
     lpsd_close(trial.sampler);

@@ -69,7 +69,7 @@ static void call_release(struct call *call)
     lpsd_sampler *sampler = call->sampler;
     if (sampler->ops->call_release != NULL)
         sampler->ops->call_release(call);
-    binding_release(call);
+    pins_release(call);
     while (call->held != 0)
         buffer_release(sampler, call->buffers[arguments_pop(&call->held)]);
 
@@ -143,7 +143,7 @@ static lpsd_code call_prepare(struct call *call, lpsd_op op, const lpsd_batch *b
     if (call->unseeded)
         args->seed = lpsd_integer((int64_t)lpsd_random_seed());
     call_find_arguments(call);
-    return binding_hold(call, fault);
+    return pins_hold(call, fault);
 }
 
 lpsd_code call_start(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch, bool blocking,
@@ -168,7 +168,7 @@ lpsd_code call_finish(struct call *call, uint64_t until, struct fault *fault)
     lpsd_code code = call->sampler->ops->call_finish(call, until, fault);
     if (code == LPSD_PENDING)
         return code;
-    code = binding_settle(call, code, fault);
+    code = pins_settle(call, code, fault);
     call_release(call);
     return code;
 }
@@ -177,7 +177,7 @@ void call_cancel(struct call *call)
 {
     struct fault fault;
     call->sampler->ops->call_cancel(call);
-    binding_settle(call, LPSD_TIMEOUT, &fault);
+    pins_settle(call, LPSD_TIMEOUT, &fault);
     call_release(call);
 }
 
@@ -237,7 +237,7 @@ void calls_destroy(lpsd_sampler *sampler)
     for (uint32_t i = 0; i < table->count; i++) {
         if (sampler->ops->call_destroy != NULL)
             sampler->ops->call_destroy(table->all[i]);
-        binding_destroy(&table->all[i]->binding);
+        pins_destroy(&table->all[i]->pins);
         free(table->all[i]);
     }
     free(table->all);

@@ -51,7 +51,7 @@ struct call {
     uint64_t in_memory; /* those of them that are not values */
     uint64_t in_buffer; /* those of them that lie in their entry of `buffers` */
     uint64_t held;      /* the entries of `buffers` */
-    struct binding binding;
+    struct constraint_pins pins;
     struct task task;
     struct buffer *buffers[ARGUMENT_COUNT];
 };

@@ -45,7 +45,8 @@ struct sampler_ops {
     /* Reaches the grammar service. Its handles last for as long as its epoch stays the same. */
     lpsd_code (*grammar_epoch)(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
                                struct fault *fault);
-    lpsd_code (*grammar_ask)(lpsd_sampler *sampler, struct question *question, struct fault *fault);
+    lpsd_code (*grammar_ask)(lpsd_sampler *sampler, struct grammar_request *request,
+                             struct fault *fault);
     void (*grammar_close)(lpsd_sampler *sampler, struct handle handle);
 
     lpsd_code (*describe)(lpsd_sampler *sampler, char **json, struct fault *fault);

@@ -37,7 +37,7 @@ static void service_return(struct job *job, lpsd_code code)
         call_end(job, code);
     } else if (job->code == LPSD_OK) {
         job->stage = JOB_READY;
-        queue_add(job, job->lane);
+        queue_add(job, job->queue);
     }
     job_release(job);
 }

@@ -69,7 +69,7 @@ void job_admit(struct session *session, const struct submission *submission, boo
         if (code)
             job_fail(job, code, job->fault.message);
         else
-            queue_add(job, LANE_CPU);
+            queue_add(job, QUEUE_CPU);
     }
     job_release(job);
 }
@@ -124,8 +124,8 @@ static void job_answer(struct job *job)
     session->in_flight--;
     scheduler->in_flight--;
     if (!job->is_grammar_call) {
-        struct outcome outcome = {job->code, job->next, job->statuses,
-                                  clock_now() - job->admitted_at};
+        struct request_outcome outcome = {job->code, job->next, job->statuses,
+                                          clock_now() - job->admitted_at};
         stats_record(&scheduler->stats, &session->tally, &outcome);
     }
     if (job->from_ring && !job->wake_ups && !job->grammar)

@@ -3,20 +3,20 @@
 /* It must not change while the job is queued. */
 static uint64_t slices_left(const struct job *job)
 {
-    if (job->lane != LANE_CPU)
+    if (job->queue != QUEUE_CPU)
         return 0;
     if (job->stage != JOB_READY)
         return 1;
     return (job->request.task.count - job->next + job->slice - 1) / job->slice;
 }
 
-void queue_add(struct job *job, enum lane lane)
+void queue_add(struct job *job, enum backend_queue queue)
 {
     struct session *session = job->session;
-    job->lane = lane;
-    list_append(&session->queue[lane], &job->turn);
-    if (!list_is_linked(&session->turn[lane]))
-        list_append(&session->scheduler->turns[lane], &session->turn[lane]);
+    job->queue = queue;
+    list_append(&session->queue[queue], &job->turn);
+    if (!list_is_linked(&session->turn[queue]))
+        list_append(&session->scheduler->turns[queue], &session->turn[queue]);
     session->scheduler->cpu_slices += slices_left(job);
 }
 
@@ -26,20 +26,20 @@ void queue_remove(struct job *job)
         return;
     struct session *session = job->session;
     list_remove(&job->turn);
-    if (list_is_empty(&session->queue[job->lane]))
-        list_remove(&session->turn[job->lane]);
+    if (list_is_empty(&session->queue[job->queue]))
+        list_remove(&session->turn[job->queue]);
     session->scheduler->cpu_slices -= slices_left(job);
 }
 
-struct job *queue_take(struct scheduler *scheduler, enum lane lane)
+struct job *queue_take(struct scheduler *scheduler, enum backend_queue queue)
 {
-    struct list_node *turns = &scheduler->turns[lane];
+    struct list_node *turns = &scheduler->turns[queue];
     if (list_is_empty(turns))
         return NULL;
-    /* The node is element `lane` of its session's array. */
-    struct session *session = LIST_ITEM(turns->next - lane, struct session, turn);
-    list_append(turns, &session->turn[lane]);
-    struct job *job = LIST_ITEM(session->queue[lane].next, struct job, turn);
+    /* The node is element `queue` of its session's array. */
+    struct session *session = LIST_ITEM(turns->next - queue, struct session, turn);
+    list_append(turns, &session->turn[queue]);
+    struct job *job = LIST_ITEM(session->queue[queue].next, struct job, turn);
     queue_remove(job);
     job->holders++;
     return job;

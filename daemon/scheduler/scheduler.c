@@ -106,7 +106,7 @@ uint32_t scheduler_client_spin(const struct scheduler *scheduler, uint32_t threa
 
 static lpsd_code worker_start(struct scheduler *scheduler, struct fault *fault)
 {
-    struct worker *worker = &scheduler->workers[scheduler->worker_count];
+    struct sampling_thread *worker = &scheduler->workers[scheduler->worker_count];
     worker->scheduler = scheduler;
     worker->scratch = cpu_worker_new(scheduler->backends->cpu);
     if (!worker->scratch)
@@ -124,15 +124,15 @@ static lpsd_code worker_start(struct scheduler *scheduler, struct fault *fault)
 
 static lpsd_code scheduler_start(struct scheduler *scheduler, struct fault *fault)
 {
-    /* Any thread may serve either lane; the extra one keeps a launch from delaying the CPU's. */
+    /* Any thread may serve either queue; the extra one keeps a launch from delaying the CPU's. */
     bool has_gpu = scheduler->backends->gpu;
     uint32_t count = scheduler->backends->threads + has_gpu;
     lpsd_code code = poller_open(&scheduler->poller, count, fault);
     if (code)
         return code;
     scheduler->workers = calloc(count, sizeof *scheduler->workers);
-    scheduler->gpu_lane = has_gpu ? gpu_lane_new() : NULL;
-    if (!scheduler->workers || (has_gpu && !scheduler->gpu_lane))
+    scheduler->gpu_launcher = has_gpu ? gpu_launcher_new() : NULL;
+    if (!scheduler->workers || (has_gpu && !scheduler->gpu_launcher))
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for the sampling threads");
     scheduler_lock(scheduler);
     while (code == LPSD_OK && scheduler->worker_count < count)
@@ -157,8 +157,8 @@ lpsd_code scheduler_new(const struct backends *backends, const struct limits *li
     list_init(&scheduler->sessions);
     list_init(&scheduler->changed);
     list_init(&scheduler->answered);
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        list_init(&scheduler->turns[lane]);
+    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+        list_init(&scheduler->turns[queue]);
     lpsd_code code = scheduler_start(scheduler, fault);
     if (code)
         scheduler_free(scheduler);
@@ -180,7 +180,7 @@ void scheduler_free(struct scheduler *scheduler)
     }
     poller_close(&scheduler->poller);
     pthread_mutex_destroy(&scheduler->lock);
-    free(scheduler->gpu_lane);
+    free(scheduler->gpu_launcher);
     free(scheduler->workers);
     free(scheduler);
 }

@@ -86,7 +86,7 @@ lpsd_code session_write(struct session *session, const lpsdpb_Range *range, cons
                         size_t size, struct fault *fault);
 
 struct session_report {
-    struct tally tally;
+    struct request_tally tally;
     uint64_t in_flight;
     uint64_t unsent; /* answers on their way to the outbox */
     uint64_t regions, mapped_bytes;

@@ -21,9 +21,9 @@ struct session *session_new(struct scheduler *scheduler, struct outbox *outbox, 
     list_init(&session->unused);
     list_init(&session->jobs);
     list_init(&session->spares);
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
-        list_init(&session->queue[lane]);
-        list_init(&session->turn[lane]);
+    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+        list_init(&session->queue[queue]);
+        list_init(&session->turn[queue]);
     }
     scheduler_lock(scheduler);
     list_append(&scheduler->sessions, &session->member);

@@ -1,4 +1,4 @@
-/* How a job is cut into turns, and what surrounds each of them on either lane. */
+/* How a job is cut into turns, and what surrounds each of them on either queue. */
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -54,7 +54,7 @@ static lpsd_code defaults_fill(struct job *job)
     return LPSD_OK;
 }
 
-lpsd_code slice_plan(struct job *job, enum lane *lane, uint32_t *slice)
+lpsd_code slice_plan(struct job *job, enum backend_queue *queue, uint32_t *slice)
 {
     const struct backends *backends = job->session->scheduler->backends;
     struct task *task = &job->request.task;
@@ -69,7 +69,7 @@ lpsd_code slice_plan(struct job *job, enum lane *lane, uint32_t *slice)
     if (on_gpu)
         work = task->args.logits.place == LPSD_CUDA ? GPU_SLICE_WORK : STAGED_SLICE_WORK;
     uint64_t outputs = work / (task->positions * position_work(&task->args));
-    *lane = on_gpu ? LANE_GPU : LANE_CPU;
+    *queue = on_gpu ? QUEUE_GPU : QUEUE_CPU;
     *slice = outputs ? (uint32_t)outputs : 1;
     return defaults_fill(job);
 }

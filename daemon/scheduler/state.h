@@ -3,8 +3,8 @@
  * One lock guards everything here, and a function needs it held unless it says otherwise. Nothing
  * slow happens under it: packets and wake-ups are sent by scheduler_unlock.
  *
- * A job is admitted from a ring or the socket, and is queued on a lane. Threads take slices of it
- * off the lane, and each holds it meanwhile, as does the grammar service while it computes masks.
+ * A job is admitted from a ring or the socket, and is queued on a queue. Threads take slices of it
+ * off the queue, and each holds it meanwhile, as does the grammar service while it computes masks.
  * A job that is neither queued nor held is answered. */
 #ifndef LPSD_SCHEDULER_STATE_H
 #define LPSD_SCHEDULER_STATE_H
@@ -14,10 +14,10 @@
 #include "daemon/scheduler/scheduler.h"
 #include "proto/ring.h"
 
-enum lane {
-    LANE_CPU,
-    LANE_GPU,
-    LANE_COUNT
+enum backend_queue {
+    QUEUE_CPU,
+    QUEUE_GPU,
+    QUEUE_COUNT
 };
 
 /* Memory that a job keeps from one request to the next. */
@@ -27,7 +27,7 @@ struct buffer {
 };
 
 enum job_stage {
-    JOB_UNCHECKED, /* its first turn, always on LANE_CPU, checks it */
+    JOB_UNCHECKED, /* its first turn, always on QUEUE_CPU, checks it */
     JOB_UNMASKED,  /* its constraints wait for drafts that the GPU has yet to produce */
     JOB_READY,
     JOB_COMMITTING /* too late to cancel */
@@ -44,7 +44,7 @@ struct job {
     unsigned wake_ups; /* RING_WAKE_*: owed for the answer on the ring */
 
     enum job_stage stage;
-    enum lane lane;
+    enum backend_queue queue;
     uint32_t holders;
     uint32_t next;     /* the first output that nobody has taken */
     uint32_t finished; /* outputs whose slices have ended */
@@ -98,9 +98,9 @@ struct session {
     uint32_t in_flight;
     bool closing_handle; /* one of those is a GRAMMAR_CLOSE, which max_requests leaves out */
     uint32_t busy_jobs;  /* in flight, or with an answer that is still being sent */
-    struct list_node queue[LANE_COUNT];
-    struct list_node turn[LANE_COUNT]; /* in the scheduler's turns, while the queue has a job */
-    struct tally tally;
+    struct list_node queue[QUEUE_COUNT];
+    struct list_node turn[QUEUE_COUNT]; /* in the scheduler's turns, while the queue has a job */
+    struct request_tally tally;
 };
 
 struct ring_cursor {
@@ -129,14 +129,14 @@ struct poller {
     uint32_t alarm_count, quiet;
 };
 
-struct worker {
+struct sampling_thread {
     struct scheduler *scheduler;
     pthread_t thread;
     struct cpu_worker *scratch;
     uint64_t busy_since; /* 0 between slices */
 };
 
-struct gpu_lane;
+struct gpu_launcher;
 
 struct scheduler {
     pthread_mutex_t lock;
@@ -147,14 +147,14 @@ struct scheduler {
     bool draining, stopping;
 
     struct list_node sessions, changed;
-    struct list_node turns[LANE_COUNT];
+    struct list_node turns[QUEUE_COUNT];
     struct list_node answered; /* jobs for scheduler_unlock to deliver */
     uint64_t cpu_slices;       /* queued */
     uint32_t cpu_busy;
     bool gpu_busy;
-    struct gpu_lane *gpu_lane;
+    struct gpu_launcher *gpu_launcher;
 
-    struct worker *workers;
+    struct sampling_thread *workers;
     uint32_t worker_count;
     struct poller poller;
 
@@ -168,7 +168,7 @@ struct scheduler {
 
 static inline bool gpu_has_turn(const struct scheduler *scheduler)
 {
-    return !scheduler->gpu_busy && !list_is_empty(&scheduler->turns[LANE_GPU]);
+    return !scheduler->gpu_busy && !list_is_empty(&scheduler->turns[QUEUE_GPU]);
 }
 
 /* ---- scheduler.c ---- */
@@ -197,11 +197,11 @@ void session_cancel_all(struct session *session, const char *cause);
 
 /* ---- queue.c: clients take turns, and so do each client's jobs ---- */
 
-void queue_add(struct job *job, enum lane lane);
+void queue_add(struct job *job, enum backend_queue queue);
 void queue_remove(struct job *job); /* harmless if it is not queued */
 
 /* Removes the job whose turn it is, and holds it. NULL if there is none. */
-struct job *queue_take(struct scheduler *scheduler, enum lane lane);
+struct job *queue_take(struct scheduler *scheduler, enum backend_queue queue);
 
 /* ---- job.c ---- */
 
@@ -235,8 +235,8 @@ bool buffer_reserve(struct buffer *buffer, size_t size);
 /* True if the whole task should take only microseconds. It need not be checked yet. */
 bool task_is_brief(const struct task *task);
 
-/* Checks a job's task, fills in its defaults, and sets `*lane` and `*slice`. */
-lpsd_code slice_plan(struct job *job, enum lane *lane, uint32_t *slice);
+/* Checks a job's task, fills in its defaults, and sets `*queue` and `*slice`. */
+lpsd_code slice_plan(struct job *job, enum backend_queue *queue, uint32_t *slice);
 
 /* Adds the statuses of outputs [begin, end) to `statuses`, if they lie on the host. */
 void slice_count(const struct job *job, uint32_t begin, uint32_t end,
@@ -280,13 +280,13 @@ void poller_hand_over(struct scheduler *scheduler);
 /* Spins and then sleeps, without the lock, until there may be work. */
 void poller_wait(struct scheduler *scheduler);
 
-/* ---- worker.c and gpu_lane.c ---- */
+/* ---- worker.c and gpu_queue.c ---- */
 
 void *worker_main(void *context); /* without the lock */
 
-struct gpu_lane *gpu_lane_new(void); /* release it with free() */
+struct gpu_launcher *gpu_launcher_new(void); /* release it with free() */
 
 /* Runs one launch of whatever is queued. It drops the lock meanwhile. */
-void gpu_lane_turn(struct scheduler *scheduler);
+void gpu_queue_turn(struct scheduler *scheduler);
 
 #endif

@@ -19,7 +19,7 @@ static void lock_drop(struct scheduler *scheduler, const struct job *job)
     }
 }
 
-static void slice_run(struct worker *worker, const struct job *job, struct slice *slice)
+static void slice_run(struct sampling_thread *worker, const struct job *job, struct slice *slice)
 {
     struct fault fault;
     slice->code = cpu_run(worker->scratch, &job->request.task, slice->begin, slice->end, &fault);
@@ -35,14 +35,14 @@ static void slice_finish(struct job *job, const struct slice *slice)
     slice_end(job, slice->end - slice->begin, slice->statuses);
 }
 
-static void ready_turn(struct worker *worker, struct job *job)
+static void ready_turn(struct sampling_thread *worker, struct job *job)
 {
     uint32_t left = job->request.task.count - job->next;
     struct slice slice = {.begin = job->next};
     job->next += left < job->slice ? left : job->slice;
     slice.end = job->next;
     if (left > job->slice)
-        queue_add(job, LANE_CPU);
+        queue_add(job, QUEUE_CPU);
     lock_drop(worker->scheduler, job);
     slice_run(worker, job, &slice);
     scheduler_lock(worker->scheduler);
@@ -50,30 +50,30 @@ static void ready_turn(struct worker *worker, struct job *job)
 }
 
 /* Sends a checked job on to whatever it needs next, and lets go of it. */
-static void job_route(struct job *job, enum lane lane)
+static void job_route(struct job *job, enum backend_queue queue)
 {
     const struct task *task = &job->request.task;
     if (job->code != LPSD_OK || task->count == 0) {
         job_release(job);
     } else if (job_has_constraints(job) && task->args.draft_tokens.place != LPSD_CUDA) {
-        job->lane = lane;
+        job->queue = queue;
         constraint_prepare(job);
     } else {
         job->stage = job_has_constraints(job) ? JOB_UNMASKED : JOB_READY;
-        queue_add(job, lane);
+        queue_add(job, queue);
         job_release(job);
     }
 }
 
 /* Checks the job, and runs it in the same turn if one slice is all that it needs. */
-static void first_turn(struct worker *worker, struct job *job)
+static void first_turn(struct sampling_thread *worker, struct job *job)
 {
     const struct task *task = &job->request.task;
     lock_drop(worker->scheduler, job);
-    enum lane lane = LANE_CPU;
+    enum backend_queue queue = QUEUE_CPU;
     uint32_t outputs = 0;
-    struct slice slice = {.code = slice_plan(job, &lane, &outputs), .cause = job->fault.message};
-    if (slice.code == LPSD_OK && lane == LANE_CPU && task->count <= outputs &&
+    struct slice slice = {.code = slice_plan(job, &queue, &outputs), .cause = job->fault.message};
+    if (slice.code == LPSD_OK && queue == QUEUE_CPU && task->count <= outputs &&
         !job_has_constraints(job))
         slice.end = task->count;
     if (slice.end > 0)
@@ -85,13 +85,13 @@ static void first_turn(struct worker *worker, struct job *job)
     if (slice.code || slice.end > 0)
         slice_finish(job, &slice);
     else
-        job_route(job, lane);
+        job_route(job, queue);
 }
 
-static void cpu_turn(struct worker *worker, uint64_t now)
+static void cpu_turn(struct sampling_thread *worker, uint64_t now)
 {
     struct scheduler *scheduler = worker->scheduler;
-    struct job *job = queue_take(scheduler, LANE_CPU);
+    struct job *job = queue_take(scheduler, QUEUE_CPU);
     scheduler->cpu_busy++;
     if (!job_is_live(job, now)) {
         job_release(job);
@@ -111,7 +111,7 @@ static bool cpu_has_turn(const struct scheduler *scheduler)
 
 void *worker_main(void *context)
 {
-    struct worker *worker = context;
+    struct sampling_thread *worker = context;
     struct scheduler *scheduler = worker->scheduler;
     scheduler_lock(scheduler);
     while (!scheduler->stopping) {
@@ -121,7 +121,7 @@ void *worker_main(void *context)
             poller_scan(scheduler, now);
         worker->busy_since = now;
         if (gpu_has_turn(scheduler)) {
-            gpu_lane_turn(scheduler);
+            gpu_queue_turn(scheduler);
         } else if (cpu_has_turn(scheduler)) {
             cpu_turn(worker, now);
         } else {

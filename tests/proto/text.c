@@ -4,7 +4,7 @@
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
-struct sample {
+struct text_case {
     const char *bytes;
     size_t size;
     const char *expected;
@@ -14,7 +14,7 @@ TestSuite(text, .timeout = 60);
 
 Test(text, reads_what_editors_save)
 {
-    static const struct sample samples[] = {
+    static const struct text_case samples[] = {
         {BYTES(""), ""},
         {BYTES("1"), "1"},
         {BYTES("\xef\xbb\xbf{é}"), "{é}"},
@@ -40,7 +40,7 @@ Test(text, reads_what_editors_save)
 
 Test(text, refuses_the_rest_with_its_line)
 {
-    static const struct sample samples[] = {
+    static const struct text_case samples[] = {
         {BYTES("{\r\n\"caf\xe9\""), "line 2: byte 0xe9 is not UTF-8"},
         {BYTES("ab\0"), "line 1: byte 0x00"},
         {BYTES("ab\xc0\x80"), "0xc0"},
@@ -79,7 +79,7 @@ Test(text, stops_reading_at_the_limit)
 
 Test(text, escapes_what_a_terminal_would_obey)
 {
-    static const struct sample samples[] = {
+    static const struct text_case samples[] = {
         {BYTES("plain é 😀 \\"), "plain é 😀 \\"},
         {BYTES("a\nb\t\r\x1b[2J\x7f\0"), "a\\nb\\t\\r\\x1b[2J\\x7f\\x00"},
         {BYTES("\xc2\x9b\xe2\x80\xa8\xe2\x80\x8f"), "\\u009b\\u2028\\u200f"},

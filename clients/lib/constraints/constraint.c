@@ -83,7 +83,7 @@ static lpsd_code constraint_check_idle(lpsd_constraint *constraint, bool changes
     return LPSD_OK;
 }
 
-static lpsd_code constraint_ask(lpsd_constraint *constraint, struct question *question,
+static lpsd_code constraint_ask(lpsd_constraint *constraint, struct grammar_request *request,
                                 struct fault *fault)
 {
     if (constraint == NULL)
@@ -92,18 +92,18 @@ static lpsd_code constraint_ask(lpsd_constraint *constraint, struct question *qu
     lpsd_code code = sampler_enter(sampler, fault);
     if (code != LPSD_OK)
         return code;
-    bool changes = question->call.op == GRAMMAR_COMMIT || question->call.op == GRAMMAR_ROLLBACK;
-    question->deadline = sampler_deadline(sampler, 0);
+    bool changes = request->call.op == GRAMMAR_COMMIT || request->call.op == GRAMMAR_ROLLBACK;
+    request->deadline = sampler_deadline(sampler, 0);
 
     code = constraint_check_idle(constraint, changes, fault);
     if (code == LPSD_OK && changes)
-        code = constraint_prepare_change(constraint, question->call.token_count, fault);
+        code = constraint_prepare_change(constraint, request->call.token_count, fault);
     if (code == LPSD_OK)
-        code = constraint_connect(constraint, question->deadline, fault);
+        code = constraint_connect(constraint, request->deadline, fault);
     if (code == LPSD_OK) {
-        question->call.handle = constraint->handle.number;
-        question->epoch = constraint->handle.epoch;
-        code = sampler->ops->grammar_ask(sampler, question, fault);
+        request->call.handle = constraint->handle.number;
+        request->epoch = constraint->handle.epoch;
+        code = sampler->ops->grammar_ask(sampler, request, fault);
         if (code == LPSD_TIMEOUT)
             constraint_abandon(constraint, changes);
     }
@@ -124,16 +124,16 @@ size_t lpsd_constraint_position(const lpsd_constraint *constraint)
 lpsd_code lpsd_constraint_get_state(lpsd_constraint *constraint, lpsd_constraint_state *state)
 {
     struct fault *fault = thread_fault();
-    struct question question = {.call.op = GRAMMAR_STATE};
+    struct grammar_request request = {.call.op = GRAMMAR_STATE};
     lpsd_code code = sized_check(state, FIRST_STATE_SIZE, "state", fault);
     if (code == LPSD_OK)
-        code = constraint_ask(constraint, &question, fault);
+        code = constraint_ask(constraint, &request, fault);
     if (code != LPSD_OK)
         return code;
     lpsd_constraint_state known = {.size = state->size,
                                    .position = (uint32_t)constraint->position,
-                                   .accepting = question.call.accepting,
-                                   .done = question.call.done};
+                                   .accepting = request.call.accepting,
+                                   .done = request.call.done};
     memset(state, 0, known.size);
     memcpy(state, &known, known.size < sizeof known ? known.size : sizeof known);
     return LPSD_OK;
@@ -145,24 +145,24 @@ lpsd_code lpsd_constraint_mask(lpsd_constraint *constraint, uint32_t *words, siz
     if (constraint == NULL || words == NULL)
         return fault_null(fault, constraint == NULL ? "constraint" : "words");
     size_t known = (constraint->tokenizer->vocab + WORD_BITS - 1) / WORD_BITS;
-    struct question question = {.call.op = GRAMMAR_MASK,
-                                .output = words,
-                                .capacity = word_count < known ? word_count : known};
-    lpsd_code code = constraint_ask(constraint, &question, fault);
+    struct grammar_request request = {.call.op = GRAMMAR_MASK,
+                                      .output = words,
+                                      .capacity = word_count < known ? word_count : known};
+    lpsd_code code = constraint_ask(constraint, &request, fault);
     if (code == LPSD_OK)
-        memset(words + question.output_count, 0,
-               (word_count - question.output_count) * sizeof *words);
+        memset(words + request.output_count, 0,
+               (word_count - request.output_count) * sizeof *words);
     return code;
 }
 
 lpsd_code lpsd_constraint_commit(lpsd_constraint *constraint, const uint32_t *tokens, size_t count)
 {
     struct fault *fault = thread_fault();
-    struct question question = {
+    struct grammar_request request = {
         .call = {.op = GRAMMAR_COMMIT, .tokens = tokens, .token_count = count}};
     lpsd_code code = tokens_check(tokens, count, lpsd_constraint_position(constraint), fault);
     if (code == LPSD_OK)
-        code = constraint_ask(constraint, &question, fault);
+        code = constraint_ask(constraint, &request, fault);
     if (code == LPSD_OK && count > 0) {
         memcpy(constraint->tokens + constraint->position, tokens, count * sizeof *tokens);
         constraint->position += count;
@@ -178,11 +178,11 @@ lpsd_code lpsd_constraint_forced(lpsd_constraint *constraint, uint32_t *tokens, 
         return fault_null(fault, count == NULL ? "count" : "tokens");
     if (capacity > LPSD_MAX_FORCED)
         capacity = LPSD_MAX_FORCED;
-    struct question question = {
+    struct grammar_request request = {
         .call = {.op = GRAMMAR_FORCED, .count = capacity}, .output = tokens, .capacity = capacity};
-    lpsd_code code = constraint_ask(constraint, &question, fault);
+    lpsd_code code = constraint_ask(constraint, &request, fault);
     if (code == LPSD_OK)
-        *count = question.output_count;
+        *count = request.output_count;
     return code;
 }
 
@@ -195,8 +195,8 @@ lpsd_code lpsd_constraint_rollback(lpsd_constraint *constraint, size_t count)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
                          "count is %zu, but only %zu tokens were committed", count,
                          constraint->position);
-    struct question question = {.call = {.op = GRAMMAR_ROLLBACK, .count = count}};
-    lpsd_code code = constraint_ask(constraint, &question, fault);
+    struct grammar_request request = {.call = {.op = GRAMMAR_ROLLBACK, .count = count}};
+    lpsd_code code = constraint_ask(constraint, &request, fault);
     if (code == LPSD_OK)
         constraint->position -= count;
     return code;
@@ -212,12 +212,12 @@ lpsd_code lpsd_constraint_fork(lpsd_constraint *constraint, lpsd_constraint **co
     struct fault *fault = thread_fault();
     if (copy == NULL)
         return fault_null(fault, "copy");
-    struct question question = {.call.op = GRAMMAR_FORK};
-    lpsd_code code = constraint_ask(constraint, &question, fault);
+    struct grammar_request request = {.call.op = GRAMMAR_FORK};
+    lpsd_code code = constraint_ask(constraint, &request, fault);
     if (code != LPSD_OK)
         return code;
 
-    struct handle handle = {question.call.opened, question.epoch};
+    struct handle handle = {request.call.opened, request.epoch};
     lpsd_constraint_source source = {.kind = constraint->kind,
                                      .text = constraint->text,
                                      .text_len = constraint->text_len,

@@ -16,7 +16,7 @@ struct handle {
 };
 
 /* A call to the grammar service, wherever that runs. */
-struct question {
+struct grammar_request {
     struct grammar_call call;
     uint32_t epoch; /* of its handle */
     uint64_t deadline;
@@ -25,8 +25,8 @@ struct question {
     size_t output_count;
 };
 
-/* Stores as much of an answer's words as the question has room for. */
-void question_deliver(struct question *question, const void *words, size_t count);
+/* Stores as much of an answer's words as the request has room for. */
+void grammar_request_deliver(struct grammar_request *request, const void *words, size_t count);
 
 struct lpsd_tokenizer {
     lpsd_sampler *sampler;

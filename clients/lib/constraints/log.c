@@ -132,19 +132,19 @@ lpsd_code constraint_restore(lpsd_constraint *constraint, uint32_t epoch, uint64
 {
     if (constraint->handle.epoch == epoch)
         return LPSD_OK;
-    struct question question = {.call = {.op = GRAMMAR_OPEN,
-                                         .kind = constraint->kind,
-                                         .text = constraint->text,
-                                         .text_len = constraint->text_len,
-                                         .tokens = constraint->tokens,
-                                         .token_count = constraint->position},
-                                .epoch = epoch,
-                                .deadline = deadline};
+    struct grammar_request request = {.call = {.op = GRAMMAR_OPEN,
+                                               .kind = constraint->kind,
+                                               .text = constraint->text,
+                                               .text_len = constraint->text_len,
+                                               .tokens = constraint->tokens,
+                                               .token_count = constraint->position},
+                                      .epoch = epoch,
+                                      .deadline = deadline};
     lpsd_code code =
-        tokenizer_restore(constraint->tokenizer, epoch, deadline, &question.call.handle, fault);
+        tokenizer_restore(constraint->tokenizer, epoch, deadline, &request.call.handle, fault);
     if (code == LPSD_OK)
-        code = constraint->sampler->ops->grammar_ask(constraint->sampler, &question, fault);
+        code = constraint->sampler->ops->grammar_ask(constraint->sampler, &request, fault);
     if (code == LPSD_OK)
-        constraint->handle = (struct handle){question.call.opened, epoch};
+        constraint->handle = (struct handle){request.call.opened, epoch};
     return code;
 }

@@ -6,7 +6,7 @@
 
 struct call;
 
-struct binding {
+struct constraint_pins {
     uint32_t epoch; /* of the handles; 0 if the call names no constraint */
     bool commits;
     uint32_t count; /* outputs whose entry of `constraints` is held */
@@ -20,18 +20,18 @@ struct binding {
 };
 
 /* Holds the call's constraints, rebuilds those that need it, and puts their handles in the place of
- * their ids. Whether or not it succeeds, binding_release ends it. */
-lpsd_code binding_hold(struct call *call, struct fault *fault);
+ * their ids. Whether or not it succeeds, pins_release ends it. */
+lpsd_code pins_hold(struct call *call, struct fault *fault);
 
 /* For a call that has started: commits the tokens that it delivered, if `code` is LPSD_OK, and
  * otherwise nothing. Returns how the call ends. */
-lpsd_code binding_settle(struct call *call, lpsd_code code, struct fault *fault);
+lpsd_code pins_settle(struct call *call, lpsd_code code, struct fault *fault);
 
-void binding_release(struct call *call);
-void binding_destroy(struct binding *binding);
+void pins_release(struct call *call);
+void pins_destroy(struct constraint_pins *pins);
 
 /* The argument if it lies on the host, and otherwise a copy that is valid until the next. */
-lpsd_code binding_fetch(struct call *call, const lpsd_array *array, uint64_t deadline,
-                        lpsd_array *host, struct fault *fault);
+lpsd_code pins_fetch(struct call *call, const lpsd_array *array, uint64_t deadline,
+                     lpsd_array *host, struct fault *fault);
 
 #endif

@@ -5,11 +5,11 @@
 
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_tokenizer_source, eos_count)
 
-void question_deliver(struct question *question, const void *words, size_t count)
+void grammar_request_deliver(struct grammar_request *request, const void *words, size_t count)
 {
-    question->output_count = count < question->capacity ? count : question->capacity;
-    if (question->output_count > 0)
-        memcpy(question->output, words, question->output_count * sizeof(uint32_t));
+    request->output_count = count < request->capacity ? count : request->capacity;
+    if (request->output_count > 0)
+        memcpy(request->output, words, request->output_count * sizeof(uint32_t));
 }
 
 void handle_close(lpsd_sampler *sampler, struct handle *handle)
@@ -33,15 +33,16 @@ lpsd_code tokenizer_restore(lpsd_tokenizer *tokenizer, uint32_t epoch, uint64_t 
     if (known.epoch == epoch)
         return LPSD_OK;
 
-    struct question question = {.call = tokenizer->source, .epoch = epoch, .deadline = deadline};
-    lpsd_code code = sampler->ops->grammar_ask(sampler, &question, fault);
+    struct grammar_request request = {
+        .call = tokenizer->source, .epoch = epoch, .deadline = deadline};
+    lpsd_code code = sampler->ops->grammar_ask(sampler, &request, fault);
     if (code != LPSD_OK)
         return code;
-    struct handle own = {question.call.opened, epoch};
+    struct handle own = {request.call.opened, epoch};
 
     sampler_lock(sampler);
     if (tokenizer->handle.epoch == 0)
-        tokenizer->vocab = question.call.vocab;
+        tokenizer->vocab = request.call.vocab;
     if (tokenizer->handle.epoch < epoch)
         tokenizer->handle = own;
     known = tokenizer->handle.epoch == epoch ? tokenizer->handle : own;

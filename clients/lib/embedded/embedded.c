@@ -55,7 +55,7 @@ static lpsd_code masks_prepare(struct embedded *self, struct embedded_call *own,
     if (own->masks == NULL)
         return fault_memory(fault, "a call's constraints");
     lpsd_array copy;
-    lpsd_code code = binding_fetch(call, drafts, call->deadline, &copy, fault);
+    lpsd_code code = pins_fetch(call, drafts, call->deadline, &copy, fault);
     if (code != LPSD_OK)
         return code;
     return grammar_prepare(self->owner, own->masks, &call->task,
@@ -67,7 +67,7 @@ static lpsd_code gpu_choose(const struct call *call, struct gpu **gpu, struct fa
 {
     bool capturing = false;
     lpsd_code code = gpu_of_task(&call->task, gpu, fault);
-    if (code == LPSD_OK && (call->unseeded || call->binding.epoch != 0))
+    if (code == LPSD_OK && (call->unseeded || call->pins.epoch != 0))
         code = gpu_stream_is_capturing(*gpu, call->task.args.cuda_stream, &capturing, fault);
     if (code != LPSD_OK || !capturing)
         return code;
@@ -95,7 +95,7 @@ static lpsd_code embedded_call_start(struct call *call, struct fault *fault)
                          "an array lies in CUDA memory, but options->backend is the CPU");
     struct gpu *gpu = NULL;
     lpsd_code code = on_gpu && call->task.count > 0 ? gpu_choose(call, &gpu, fault) : LPSD_OK;
-    if (code == LPSD_OK && call->binding.epoch != 0)
+    if (code == LPSD_OK && call->pins.epoch != 0)
         code = masks_prepare(self, own, fault);
     if (code != LPSD_OK)
         return code;
@@ -137,7 +137,7 @@ static lpsd_code embedded_call_commit(struct call *call, const lpsd_array *token
 
 static void embedded_call_release(struct call *call)
 {
-    if (call->binding.epoch != 0)
+    if (call->pins.epoch != 0)
         grammar_finish(((struct embedded_call *)call)->masks);
 }
 
@@ -157,16 +157,16 @@ static lpsd_code embedded_grammar_epoch(lpsd_sampler *sampler, uint64_t deadline
     return LPSD_OK;
 }
 
-static lpsd_code embedded_grammar_ask(lpsd_sampler *sampler, struct question *question,
+static lpsd_code embedded_grammar_ask(lpsd_sampler *sampler, struct grammar_request *request,
                                       struct fault *fault)
 {
     struct embedded *self = embedded_of(sampler);
     struct grammar_job *job = grammar_job_new(self->service, NULL, NULL);
     if (job == NULL)
         return fault_memory(fault, "a call to the grammar service");
-    lpsd_code code = grammar_call(self->owner, job, &question->call, question->deadline, fault);
+    lpsd_code code = grammar_call(self->owner, job, &request->call, request->deadline, fault);
     if (code == LPSD_OK)
-        question_deliver(question, question->call.output, question->call.output_count);
+        grammar_request_deliver(request, request->call.output, request->call.output_count);
     grammar_job_free(job);
     return code;
 }
@@ -174,9 +174,9 @@ static lpsd_code embedded_grammar_ask(lpsd_sampler *sampler, struct question *qu
 static void embedded_grammar_close(lpsd_sampler *sampler, struct handle handle)
 {
     struct fault fault;
-    struct question question = {.call = {.op = GRAMMAR_CLOSE, .handle = handle.number},
-                                .deadline = NO_DEADLINE};
-    embedded_grammar_ask(sampler, &question, &fault);
+    struct grammar_request request = {.call = {.op = GRAMMAR_CLOSE, .handle = handle.number},
+                                      .deadline = NO_DEADLINE};
+    embedded_grammar_ask(sampler, &request, &fault);
 }
 
 static lpsd_code embedded_buffer_open(lpsd_sampler *sampler, struct buffer *buffer,

@@ -54,7 +54,7 @@ static void plan_replace(struct plan *plan, size_t id, lpsd_array array)
 static int32_t gather_add_row(struct gather *gather, uint32_t row)
 {
     if (gather->count > 0) {
-        struct piece *last = &gather->pieces[gather->count - 1];
+        struct table_piece *last = &gather->pieces[gather->count - 1];
         if (row >= last->own_row && row - last->own_row < last->rows)
             return (int32_t)(last->compact_row + row - last->own_row);
         if (row == last->own_row + last->rows) {
@@ -62,7 +62,7 @@ static int32_t gather_add_row(struct gather *gather, uint32_t row)
             return (int32_t)gather->rows++;
         }
     }
-    gather->pieces[gather->count++] = (struct piece){
+    gather->pieces[gather->count++] = (struct table_piece){
         .rows = 1, .cols = gather->cols, .own_row = row, .compact_row = gather->rows};
     return (int32_t)gather->rows++;
 }
@@ -132,11 +132,11 @@ static bool gather_lists(struct gather *gather, const struct call *call, const l
         lens[i] = (int32_t)list.len;
         if (list.len == 0)
             continue;
-        gather->pieces[gather->count++] = (struct piece){.rows = 1,
-                                                         .cols = list.len,
-                                                         .own_row = (uint32_t)row,
-                                                         .own_col = list.start,
-                                                         .compact_col = gather->cols};
+        gather->pieces[gather->count++] = (struct table_piece){.rows = 1,
+                                                               .cols = list.len,
+                                                               .own_row = (uint32_t)row,
+                                                               .own_col = list.start,
+                                                               .compact_col = gather->cols};
         gather->cols += list.len;
     }
     return true;

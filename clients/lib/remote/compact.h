@@ -5,7 +5,7 @@
 #include "clients/lib/call.h"
 
 /* A rectangle of the caller's table, and its place in the compact one. */
-struct piece {
+struct table_piece {
     uint32_t rows, cols;
     uint32_t own_row, own_col;
     uint32_t compact_row, compact_col;
@@ -14,7 +14,7 @@ struct piece {
 struct gather {
     uint32_t rows, cols; /* of the compact table */
     uint32_t count;
-    struct piece *pieces;
+    struct table_piece *pieces;
     int32_t *index; /* the arguments that index the compact table */
     size_t capacity;
 };

@@ -24,7 +24,7 @@ static lpsdpb_Range area_take(struct area *area, const void *source, size_t byte
     return range;
 }
 
-lpsd_code control_describe(struct slot *slot, size_t *room, uint64_t deadline, char **json,
+lpsd_code control_describe(struct request_slot *slot, size_t *room, uint64_t deadline, char **json,
                            struct fault *fault)
 {
     struct area area;
@@ -55,27 +55,28 @@ lpsd_code control_describe(struct slot *slot, size_t *room, uint64_t deadline, c
     return LPSD_OK;
 }
 
-static void answer_read(struct question *question, const struct exchange *exchange,
+static void answer_read(struct grammar_request *request, const struct exchange *exchange,
                         const char *output)
 {
-    struct grammar_call *call = &question->call;
+    struct grammar_call *call = &request->call;
     call->opened = exchange->grammar.opened;
     call->vocab = exchange->grammar.vocab;
     call->position = exchange->grammar.position;
     call->accepting = exchange->grammar.accepting;
     call->done = exchange->grammar.done;
-    question_deliver(question, output, exchange->count);
+    grammar_request_deliver(request, output, exchange->count);
 }
 
-lpsd_code control_grammar(struct slot *slot, struct question *question, struct fault *fault)
+lpsd_code control_grammar(struct request_slot *slot, struct grammar_request *request,
+                          struct fault *fault)
 {
-    const struct grammar_call *call = &question->call;
+    const struct grammar_call *call = &request->call;
     size_t tokens_size = call->token_count * sizeof(uint32_t);
     size_t lens_size = call->len_count * sizeof(uint32_t);
-    size_t out_size = question->capacity * sizeof(uint32_t);
+    size_t out_size = request->capacity * sizeof(uint32_t);
     size_t size = padded(call->text_len) + padded(tokens_size) + padded(lens_size) + out_size;
     struct area area;
-    lpsd_code code = slot_reserve(slot, size, NULL, question->deadline, &area, fault);
+    lpsd_code code = slot_reserve(slot, size, NULL, request->deadline, &area, fault);
     if (code != LPSD_OK)
         return code;
 
@@ -85,7 +86,7 @@ lpsd_code control_grammar(struct slot *slot, struct question *question, struct f
     body->handle = call->handle;
     body->kind = call->kind;
     body->count = call->count;
-    body->deadline_ns = link_deadline(&slot->session->link, question->deadline);
+    body->deadline_ns = link_deadline(&slot->session->link, request->deadline);
     body->has_text = body->has_tokens = body->has_lens = body->has_out = true;
     body->text = area_take(&area, call->text, call->text_len);
     body->tokens = area_take(&area, call->tokens, tokens_size);
@@ -93,8 +94,8 @@ lpsd_code control_grammar(struct slot *slot, struct question *question, struct f
     const char *output = area.data;
     body->out = area_take(&area, NULL, out_size);
 
-    code = slot_ask(slot, &message, question->deadline, fault);
+    code = slot_ask(slot, &message, request->deadline, fault);
     if (code == LPSD_OK)
-        answer_read(question, &slot->exchange, output);
+        answer_read(request, &slot->exchange, output);
     return code;
 }

@@ -19,8 +19,8 @@
 /* Marks the id of a removal that nobody awaits. */
 #define REMOVAL_MARK (UINT64_C(1) << 62U)
 
-struct letter {
-    STAILQ_ENTRY(letter) entry;
+struct queued_call {
+    STAILQ_ENTRY(queued) entry;
     int fd;
     lpsdpb_Call message;
 };
@@ -137,18 +137,18 @@ static bool socket_write(struct link *link, const lpsdpb_Call *message, int fd)
 
 static void outbox_pop(struct link *link)
 {
-    struct letter *letter = STAILQ_FIRST(&link->outbox);
+    struct queued_call *queued = STAILQ_FIRST(&link->outbox);
     STAILQ_REMOVE_HEAD(&link->outbox, entry);
-    if (letter->fd != NO_FD)
-        close(letter->fd);
-    free(letter);
+    if (queued->fd != NO_FD)
+        close(queued->fd);
+    free(queued);
 }
 
 static void outbox_flush(struct link *link)
 {
-    const struct letter *letter;
-    while (!link->broken && (letter = STAILQ_FIRST(&link->outbox)) != NULL &&
-           socket_write(link, &letter->message, letter->fd))
+    const struct queued_call *queued;
+    while (!link->broken && (queued = STAILQ_FIRST(&link->outbox)) != NULL &&
+           socket_write(link, &queued->message, queued->fd))
         outbox_pop(link);
 }
 
@@ -158,18 +158,18 @@ static bool link_post(struct link *link, const lpsdpb_Call *message, int fd)
     outbox_flush(link);
     if (link->broken || (STAILQ_EMPTY(&link->outbox) && socket_write(link, message, fd)))
         return true;
-    struct letter *letter = malloc(sizeof *letter);
-    if (letter == NULL) {
+    struct queued_call *queued = malloc(sizeof *queued);
+    if (queued == NULL) {
         link_break(link, LPSD_NO_MEMORY, "no memory for a message");
         return true;
     }
-    letter->message = *message;
-    letter->fd = fd == NO_FD ? NO_FD : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (fd != NO_FD && letter->fd < 0) {
-        free(letter);
+    queued->message = *message;
+    queued->fd = fd == NO_FD ? NO_FD : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (fd != NO_FD && queued->fd < 0) {
+        free(queued);
         return false;
     }
-    STAILQ_INSERT_TAIL(&link->outbox, letter, entry);
+    STAILQ_INSERT_TAIL(&link->outbox, queued, entry);
     return true;
 }
 

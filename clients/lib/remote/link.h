@@ -45,10 +45,10 @@ struct link {
     uint32_t submitted, reaped; /* entries of the ring */
     uint32_t spin_ns;
     TAILQ_HEAD(, exchange) exchanges;
-    STAILQ_HEAD(, letter) outbox; /* what a full socket has not taken yet */
-    bool polling;                 /* a thread sleeps on the socket, so no other may read it */
-    bool dozing;                  /* one sleeps on the ring, which has room for no other */
-    uint32_t sleepers;            /* on `changed` */
+    STAILQ_HEAD(, queued_call) outbox; /* what a full socket has not taken yet */
+    bool polling;                      /* a thread sleeps on the socket, so no other may read it */
+    bool dozing;                       /* one sleeps on the ring, which has room for no other */
+    uint32_t sleepers;                 /* on `changed` */
     pthread_cond_t changed;
     bool settled;      /* no request that was abandoned is unanswered */
     uint32_t removals; /* regions that the daemon still counts against its limits */

@@ -6,7 +6,8 @@
 
 #include "proto/memfd.h"
 
-lpsd_code region_open(struct region *region, size_t size, struct gpu *gpu, struct fault *fault)
+lpsd_code region_open(struct remote_region *region, size_t size, struct gpu *gpu,
+                      struct fault *fault)
 {
     void *data = NULL;
     lpsd_code code = gpu != NULL ? gpu_memory_new(gpu, size, &region->memory, fault)
@@ -40,7 +41,7 @@ static bool removal_await(struct link *link, uint32_t id)
     return link_ask(link, &message, NO_FD, NULL, deadline, &fault) != LPSD_TIMEOUT && settled;
 }
 
-void region_close(struct region *region, struct link *link)
+void region_close(struct remote_region *region, struct link *link)
 {
     uint32_t id = link != NULL ? region_id(region, link) : 0;
     if (id != 0 && !region->by_handle)
@@ -69,8 +70,8 @@ lpsd_code region_check_gpu(const struct gpu *gpu, const struct link *link, struc
     return LPSD_OK;
 }
 
-static lpsd_code gpu_region_offer(struct region *region, struct link *link, lpsdpb_Call *message,
-                                  uint64_t deadline, struct fault *fault)
+static lpsd_code gpu_region_offer(struct remote_region *region, struct link *link,
+                                  lpsdpb_Call *message, uint64_t deadline, struct fault *fault)
 {
     struct gpu_share share;
     lpsd_code code = region_check_gpu(region->gpu, link, fault);
@@ -95,8 +96,8 @@ static lpsd_code gpu_region_offer(struct region *region, struct link *link, lpsd
     return code;
 }
 
-lpsd_code region_join(struct region *region, struct link *link, uint64_t deadline, uint32_t *id,
-                      struct fault *fault)
+lpsd_code region_join(struct remote_region *region, struct link *link, uint64_t deadline,
+                      uint32_t *id, struct fault *fault)
 {
     uint64_t known = atomic_load(&region->name);
     *id = region_id(region, link);

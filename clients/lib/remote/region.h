@@ -5,7 +5,7 @@
 #include "clients/lib/remote/link.h"
 #include "kernels/cuda/gpu.h"
 
-struct region {
+struct remote_region {
     char *data;
     size_t size;
     int fd;                    /* on the host */
@@ -16,21 +16,22 @@ struct region {
 };
 
 /* Allocates a zeroed region's memory: on `gpu`, or on the host if that is NULL. */
-lpsd_code region_open(struct region *region, size_t size, struct gpu *gpu, struct fault *fault);
+lpsd_code region_open(struct remote_region *region, size_t size, struct gpu *gpu,
+                      struct fault *fault);
 
 /* Frees it, after telling `link`, which may be NULL. */
-void region_close(struct region *region, struct link *link);
+void region_close(struct remote_region *region, struct link *link);
 
 /* Its id on the link, or 0 if it has not joined. */
-static inline uint32_t region_id(struct region *region, const struct link *link)
+static inline uint32_t region_id(struct remote_region *region, const struct link *link)
 {
     uint64_t name = atomic_load_explicit(&region->name, memory_order_acquire);
     return name >> 32U == link->epoch ? (uint32_t)name : 0;
 }
 
 /* Registers it with the daemon. Several threads may try at once. */
-lpsd_code region_join(struct region *region, struct link *link, uint64_t deadline, uint32_t *id,
-                      struct fault *fault);
+lpsd_code region_join(struct remote_region *region, struct link *link, uint64_t deadline,
+                      uint32_t *id, struct fault *fault);
 
 /* Refuses a GPU that is not the daemon's. */
 lpsd_code region_check_gpu(const struct gpu *gpu, const struct link *link, struct fault *fault);

@@ -19,15 +19,15 @@ struct remote {
     struct session_settings settings;
 
     /* Under the sampler's lock. */
-    struct session *session; /* NULL while the daemon is away */
-    uint32_t epoch;          /* of the last attempt to connect */
+    struct remote_session *session; /* NULL while the daemon is away */
+    uint32_t epoch;                 /* of the last attempt to connect */
     bool connecting;
     pthread_cond_t connected;
 };
 
 struct remote_call {
     struct call call;
-    struct slot *slot;
+    struct request_slot *slot;
     struct transfer transfer;
 };
 
@@ -37,9 +37,9 @@ static struct remote *remote_of(lpsd_sampler *sampler)
 }
 
 /* The session if it works, with one more user. Needs the sampler's lock. */
-static struct session *session_current(struct remote *self)
+static struct remote_session *session_current(struct remote *self)
 {
-    struct session *session = self->session;
+    struct remote_session *session = self->session;
     if (session == NULL)
         return NULL;
     uint64_t now = clock_now();
@@ -53,19 +53,19 @@ static struct session *session_current(struct remote *self)
 }
 
 /* As session_current, for a caller without the lock, who must not wait for a new session. */
-static struct session *session_if_any(lpsd_sampler *sampler)
+static struct remote_session *session_if_any(lpsd_sampler *sampler)
 {
     sampler_lock(sampler);
-    struct session *session = session_current(remote_of(sampler));
+    struct remote_session *session = session_current(remote_of(sampler));
     sampler_unlock(sampler);
     return session;
 }
 
 /* Needs the sampler's lock, which it releases meanwhile. */
-static lpsd_code session_replace(struct remote *self, uint64_t deadline, struct session **session,
-                                 struct fault *fault)
+static lpsd_code session_replace(struct remote *self, uint64_t deadline,
+                                 struct remote_session **session, struct fault *fault)
 {
-    struct session *old = self->session;
+    struct remote_session *old = self->session;
     uint32_t epoch = ++self->epoch;
     self->session = NULL;
     self->connecting = true;
@@ -84,7 +84,7 @@ static lpsd_code session_replace(struct remote *self, uint64_t deadline, struct 
 
 /* A working session with one more user. An `epoch` other than 0 says which it must be. */
 static lpsd_code session_get(lpsd_sampler *sampler, uint32_t epoch, uint64_t deadline,
-                             struct session **session, struct fault *fault)
+                             struct remote_session **session, struct fault *fault)
 {
     struct remote *self = remote_of(sampler);
     lpsd_code code = LPSD_OK;
@@ -107,18 +107,18 @@ static lpsd_code session_get(lpsd_sampler *sampler, uint32_t epoch, uint64_t dea
                      self->settings.path);
 }
 
-static void slot_leave(struct slot *slot)
+static void slot_leave(struct request_slot *slot)
 {
-    struct session *session = slot->session;
+    struct remote_session *session = slot->session;
     slot_release(slot);
     session_release(session);
 }
 
 /* A slot of a working session. slot_leave gives both back. */
 static lpsd_code slot_enter(lpsd_sampler *sampler, struct call *call, uint32_t epoch,
-                            uint64_t deadline, struct slot **slot, struct fault *fault)
+                            uint64_t deadline, struct request_slot **slot, struct fault *fault)
 {
-    struct session *session;
+    struct remote_session *session;
     lpsd_code code = session_get(sampler, epoch, deadline, &session, fault);
     if (code != LPSD_OK)
         return code;
@@ -131,8 +131,7 @@ static lpsd_code slot_enter(lpsd_sampler *sampler, struct call *call, uint32_t e
 static lpsd_code call_send(struct call *call, uint64_t ready_by, struct fault *fault)
 {
     struct remote_call *own = (struct remote_call *)call;
-    lpsd_code code =
-        slot_enter(call->sampler, call, call->binding.epoch, ready_by, &own->slot, fault);
+    lpsd_code code = slot_enter(call->sampler, call, call->pins.epoch, ready_by, &own->slot, fault);
     if (code != LPSD_OK)
         return code;
     code = transfer_send(&own->transfer, call, own->slot, ready_by, fault);
@@ -159,7 +158,7 @@ static lpsd_code remote_call_start(struct call *call, struct fault *fault)
 static lpsd_code remote_call_finish(struct call *call, uint64_t until, struct fault *fault)
 {
     struct remote_call *own = (struct remote_call *)call;
-    struct slot *slot = own->slot;
+    struct request_slot *slot = own->slot;
     struct link *link = &slot->session->link;
     bool early = until < call->deadline;
 
@@ -197,7 +196,7 @@ static void remote_call_destroy(struct call *call)
 
 static void remote_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)
 {
-    struct session *session = session_if_any(sampler);
+    struct remote_session *session = session_if_any(sampler);
     region_close(&((struct remote_buffer *)buffer)->region,
                  session != NULL ? &session->link : NULL);
     session_release(session);
@@ -208,7 +207,7 @@ static void remote_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)
 static lpsd_code remote_buffer_open(lpsd_sampler *sampler, struct buffer *buffer,
                                     struct fault *fault)
 {
-    struct region *region = &((struct remote_buffer *)buffer)->region;
+    struct remote_region *region = &((struct remote_buffer *)buffer)->region;
     struct gpu *gpu = NULL;
     lpsd_code code =
         buffer->device == LPSD_DEVICE_HOST ? LPSD_OK : gpu_shared(buffer->device, &gpu, fault);
@@ -218,7 +217,7 @@ static lpsd_code remote_buffer_open(lpsd_sampler *sampler, struct buffer *buffer
         return code;
     buffer->data = region->data;
 
-    struct session *session = session_if_any(sampler);
+    struct remote_session *session = session_if_any(sampler);
     uint32_t id;
     if (session != NULL)
         code = staging_admit(&session->idle, &session->link, region, sampler_deadline(sampler, 0),
@@ -235,7 +234,7 @@ static lpsd_code remote_describe(lpsd_sampler *sampler, char **json, struct faul
     uint64_t deadline = sampler_deadline(sampler, 0);
     lpsd_code code = LPSD_PENDING;
     for (size_t room = 0; code == LPSD_PENDING;) {
-        struct slot *slot;
+        struct request_slot *slot;
         code = slot_enter(sampler, NULL, 0, deadline, &slot, fault);
         if (code != LPSD_OK)
             break;
@@ -248,7 +247,7 @@ static lpsd_code remote_describe(lpsd_sampler *sampler, char **json, struct faul
 static lpsd_code remote_grammar_epoch(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
                                       struct fault *fault)
 {
-    struct session *session;
+    struct remote_session *session;
     lpsd_code code = session_get(sampler, 0, deadline, &session, fault);
     if (code == LPSD_OK) {
         *epoch = session->link.epoch;
@@ -257,14 +256,14 @@ static lpsd_code remote_grammar_epoch(lpsd_sampler *sampler, uint64_t deadline, 
     return code;
 }
 
-static lpsd_code remote_grammar_ask(lpsd_sampler *sampler, struct question *question,
+static lpsd_code remote_grammar_ask(lpsd_sampler *sampler, struct grammar_request *request,
                                     struct fault *fault)
 {
-    struct slot *slot;
-    lpsd_code code = slot_enter(sampler, NULL, question->epoch, question->deadline, &slot, fault);
+    struct request_slot *slot;
+    lpsd_code code = slot_enter(sampler, NULL, request->epoch, request->deadline, &slot, fault);
     if (code != LPSD_OK)
         return code;
-    code = control_grammar(slot, question, fault);
+    code = control_grammar(slot, request, fault);
     slot_leave(slot);
     return code;
 }
@@ -272,7 +271,7 @@ static lpsd_code remote_grammar_ask(lpsd_sampler *sampler, struct question *ques
 static void remote_grammar_close(lpsd_sampler *sampler, struct handle handle)
 {
     sampler_lock(sampler);
-    struct session *session = remote_of(sampler)->session;
+    struct remote_session *session = remote_of(sampler)->session;
     if (session != NULL && session->link.epoch == handle.epoch) {
         link_close_handle(&session->link, handle.number);
         link_pump(&session->link, false);
@@ -283,7 +282,7 @@ static void remote_grammar_close(lpsd_sampler *sampler, struct handle handle)
 static void remote_stop(lpsd_sampler *sampler)
 {
     sampler_lock(sampler);
-    struct session *session = remote_of(sampler)->session;
+    struct remote_session *session = remote_of(sampler)->session;
     remote_of(sampler)->session = NULL;
     sampler_unlock(sampler);
     session_release(session);

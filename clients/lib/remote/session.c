@@ -11,19 +11,19 @@ static_assert(sizeof(struct ring) % RING_LINE == 0 && SLOT_SIZE % RING_LINE == 0
                   SLOT_ROOM % RING_LINE == 0,
               "requests and their rooms start cache lines");
 
-static uint32_t session_slot_count(const struct session *session)
+static uint32_t session_slot_count(const struct remote_session *session)
 {
     return session->capacity + 1;
 }
 
-static void session_note_room(struct session *session)
+static void session_note_room(struct remote_session *session)
 {
     session->below_capacity = session->awaited < session->capacity;
     session->has_room = session->below_capacity && (!SLIST_EMPTY(&session->free) ||
                                                     session->touched < session_slot_count(session));
 }
 
-static lpsd_code session_share(struct session *session, bool with_ring, uint64_t deadline,
+static lpsd_code session_share(struct remote_session *session, bool with_ring, uint64_t deadline,
                                struct fault *fault)
 {
     struct link *link = &session->link;
@@ -54,9 +54,9 @@ static lpsd_code session_share(struct session *session, bool with_ring, uint64_t
 }
 
 lpsd_code session_open(const struct session_settings *settings, uint32_t epoch, uint64_t deadline,
-                       struct session **session, struct fault *fault)
+                       struct remote_session **session, struct fault *fault)
 {
-    struct session *made = calloc(1, sizeof *made);
+    struct remote_session *made = calloc(1, sizeof *made);
     if (made == NULL)
         return fault_memory(fault, "a connection");
     atomic_init(&made->users, 1);
@@ -73,13 +73,13 @@ lpsd_code session_open(const struct session_settings *settings, uint32_t epoch, 
     return LPSD_OK;
 }
 
-void session_release(struct session *session)
+void session_release(struct remote_session *session)
 {
     if (session == NULL || atomic_fetch_sub(&session->users, 1) > 1)
         return;
     link_close(&session->link);
     for (uint32_t i = 0; i < session->touched; i++) {
-        struct slot *slot = &session->slots[i];
+        struct request_slot *slot = &session->slots[i];
         staging_return(&session->idle, &slot->host_stage);
         staging_return(&session->idle, &slot->gpu_stage);
         gpu_event_free(slot->event);
@@ -90,16 +90,16 @@ void session_release(struct session *session)
     free(session);
 }
 
-static void slot_stop_awaiting(struct slot *slot)
+static void slot_stop_awaiting(struct request_slot *slot)
 {
     slot->session->awaited -= slot->awaited;
     slot->awaited = false;
     session_note_room(slot->session);
 }
 
-static void slot_free(struct slot *slot)
+static void slot_free(struct request_slot *slot)
 {
-    struct session *session = slot->session;
+    struct remote_session *session = slot->session;
     staging_return(&session->idle, &slot->host_stage);
     staging_return(&session->idle, &slot->gpu_stage);
     SLIST_INSERT_HEAD(&session->free, slot, entry);
@@ -109,8 +109,9 @@ static void slot_free(struct slot *slot)
 
 static void slot_on_end(struct exchange *exchange)
 {
-    struct slot *slot = (struct slot *)((char *)exchange - offsetof(struct slot, exchange));
-    struct session *session = slot->session;
+    struct request_slot *slot =
+        (struct request_slot *)((char *)exchange - offsetof(struct request_slot, exchange));
+    struct remote_session *session = slot->session;
     slot_stop_awaiting(slot);
     if (slot->call != NULL)
         call_mark_ended(slot->call);
@@ -123,9 +124,9 @@ static void slot_on_end(struct exchange *exchange)
     slot_free(slot);
 }
 
-static struct slot *slot_pop(struct session *session)
+static struct request_slot *slot_pop(struct remote_session *session)
 {
-    struct slot *slot = SLIST_FIRST(&session->free);
+    struct request_slot *slot = SLIST_FIRST(&session->free);
     if (slot != NULL) {
         SLIST_REMOVE_HEAD(&session->free, entry);
     } else {
@@ -144,13 +145,13 @@ static struct slot *slot_pop(struct session *session)
     return slot;
 }
 
-static bool session_admits(const struct session *session, bool ticketed)
+static bool session_admits(const struct remote_session *session, bool ticketed)
 {
     return session->has_room && !(ticketed && session->ticketed == session->capacity);
 }
 
-static lpsd_code session_await_room(struct session *session, bool ticketed, uint64_t deadline,
-                                    struct fault *fault)
+static lpsd_code session_await_room(struct remote_session *session, bool ticketed,
+                                    uint64_t deadline, struct fault *fault)
 {
     struct link *link = &session->link;
     for (link_pump(link, false); !session_admits(session, ticketed);) {
@@ -171,8 +172,8 @@ static lpsd_code session_await_room(struct session *session, bool ticketed, uint
     return LPSD_OK;
 }
 
-lpsd_code slot_take(struct session *session, struct call *call, uint64_t deadline,
-                    struct slot **slot, struct fault *fault)
+lpsd_code slot_take(struct remote_session *session, struct call *call, uint64_t deadline,
+                    struct request_slot **slot, struct fault *fault)
 {
     bool ticketed = call != NULL && !call->blocking;
     sampler_lock(session->link.sampler);
@@ -189,9 +190,9 @@ lpsd_code slot_take(struct session *session, struct call *call, uint64_t deadlin
     return code;
 }
 
-void slot_release(struct slot *slot)
+void slot_release(struct request_slot *slot)
 {
-    struct session *session = slot->session;
+    struct remote_session *session = slot->session;
     sampler_lock(session->link.sampler);
     session->ticketed -= slot->ticketed;
     if (slot->exchange.ended) {
@@ -209,21 +210,21 @@ void slot_release(struct slot *slot)
     sampler_unlock(session->link.sampler);
 }
 
-static uint64_t slot_offset(const struct slot *slot)
+static uint64_t slot_offset(const struct request_slot *slot)
 {
     return (uint64_t)((char *)slot->request - slot->session->base.data);
 }
 
-lpsd_code slot_reserve(struct slot *slot, size_t bytes, struct gpu *gpu, uint64_t deadline,
+lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu, uint64_t deadline,
                        struct area *area, struct fault *fault)
 {
-    struct session *session = slot->session;
+    struct remote_session *session = slot->session;
     if (gpu == NULL && bytes <= SLOT_ROOM) {
         uint64_t offset = slot_offset(slot) + sizeof(struct request);
         *area = (struct area){session->base.data + offset, session->base_id, offset};
         return LPSD_OK;
     }
-    struct stage **stage = gpu != NULL ? &slot->gpu_stage : &slot->host_stage;
+    struct staging_area **stage = gpu != NULL ? &slot->gpu_stage : &slot->host_stage;
     lpsd_code code =
         staging_borrow(&session->idle, &session->link, bytes, gpu, deadline, stage, fault);
     if (code == LPSD_OK)
@@ -232,7 +233,7 @@ lpsd_code slot_reserve(struct slot *slot, size_t bytes, struct gpu *gpu, uint64_
     return code;
 }
 
-lpsd_code slot_need_event(struct slot *slot, struct gpu *gpu, uint64_t deadline,
+lpsd_code slot_need_event(struct request_slot *slot, struct gpu *gpu, uint64_t deadline,
                           struct fault *fault)
 {
     struct link *link = &slot->session->link;
@@ -265,15 +266,16 @@ lpsd_code slot_need_event(struct slot *slot, struct gpu *gpu, uint64_t deadline,
     return code;
 }
 
-void slot_submit(struct slot *slot)
+void slot_submit(struct request_slot *slot)
 {
-    struct session *session = slot->session;
+    struct remote_session *session = slot->session;
     sampler_lock(session->link.sampler);
     link_submit(&session->link, &slot->exchange, session->base_id, slot_offset(slot));
     sampler_unlock(session->link.sampler);
 }
 
-lpsd_code slot_ask(struct slot *slot, lpsdpb_Call *message, uint64_t deadline, struct fault *fault)
+lpsd_code slot_ask(struct request_slot *slot, lpsdpb_Call *message, uint64_t deadline,
+                   struct fault *fault)
 {
     struct link *link = &slot->session->link;
     lpsd_code code;

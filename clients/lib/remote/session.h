@@ -7,16 +7,16 @@
 #include "clients/lib/remote/staging.h"
 #include "proto/request.h"
 
-struct slot {
-    SLIST_ENTRY(slot) entry;
-    struct session *session;
+struct request_slot {
+    SLIST_ENTRY(request_slot) entry;
+    struct remote_session *session;
     struct call *call; /* told of the end; NULL for a control message */
     bool awaited;      /* from slot_take until its reply */
     bool ticketed;     /* so only the program can free it, not another thread's wait */
     bool unwanted;     /* its reply, so a handle that it brings must be closed */
     bool abandoned;
     struct request *request;
-    struct stage *host_stage, *gpu_stage;
+    struct staging_area *host_stage, *gpu_stage;
     struct gpu_event *event; /* orders the caller's stream before the daemon's */
     uint32_t event_id;
     struct exchange exchange;
@@ -29,13 +29,14 @@ struct area {
     uint64_t offset;
 };
 
-struct session {
+struct remote_session {
     struct link link;
     atomic_uint users;
-    struct region base; /* the ring, then each slot's request and a little room */
+    struct remote_region base; /* the ring, then each slot's request and a little room */
     uint32_t base_id;
-    uint32_t capacity;  /* of requests that await their reply, and of tickets */
-    struct slot *slots; /* one more, so that tickets which nobody collects cannot hold them all */
+    uint32_t capacity; /* of requests that await their reply, and of tickets */
+    struct request_slot
+        *slots; /* one more, so that tickets which nobody collects cannot hold them all */
     atomic_bool events_refused; /* by the daemon, so the caller waits for its own stream */
 
     /* Under the sampler's lock. */
@@ -44,7 +45,7 @@ struct session {
     uint32_t awaited, ticketed, abandoned;
     bool below_capacity; /* of awaited slots */
     bool has_room;       /* and a slot is free */
-    SLIST_HEAD(, slot) free;
+    SLIST_HEAD(, request_slot) free;
     struct stages idle;
 };
 
@@ -57,31 +58,32 @@ struct session_settings {
 
 /* The new session has one user. `settings` must outlive it. */
 lpsd_code session_open(const struct session_settings *settings, uint32_t epoch, uint64_t deadline,
-                       struct session **session, struct fault *fault);
+                       struct remote_session **session, struct fault *fault);
 
 /* The last user's release ends the connection. NULL is allowed. */
-void session_release(struct session *session);
+void session_release(struct remote_session *session);
 
 /* Takes a slot, for `call` unless that is NULL. Without room, a call with a ticket is refused,
  * and others wait. */
-lpsd_code slot_take(struct session *session, struct call *call, uint64_t deadline,
-                    struct slot **slot, struct fault *fault);
+lpsd_code slot_take(struct remote_session *session, struct call *call, uint64_t deadline,
+                    struct request_slot **slot, struct fault *fault);
 
 /* Gives a slot back. One that is still unanswered is cancelled, and kept out of use meanwhile. */
-void slot_release(struct slot *slot);
+void slot_release(struct request_slot *slot);
 
 /* Gives a slot `bytes` on `gpu`, or on the host if that is NULL; once for each. */
-lpsd_code slot_reserve(struct slot *slot, size_t bytes, struct gpu *gpu, uint64_t deadline,
+lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu, uint64_t deadline,
                        struct area *area, struct fault *fault);
 
 /* Gives the slot an event which the daemon knows. If it can open none, event_id stays 0. */
-lpsd_code slot_need_event(struct slot *slot, struct gpu *gpu, uint64_t deadline,
+lpsd_code slot_need_event(struct request_slot *slot, struct gpu *gpu, uint64_t deadline,
                           struct fault *fault);
 
 /* Hands slot->request to the daemon. */
-void slot_submit(struct slot *slot);
+void slot_submit(struct request_slot *slot);
 
 /* Sends a control message for the slot, and waits for the reply. */
-lpsd_code slot_ask(struct slot *slot, lpsdpb_Call *message, uint64_t deadline, struct fault *fault);
+lpsd_code slot_ask(struct request_slot *slot, lpsdpb_Call *message, uint64_t deadline,
+                   struct fault *fault);
 
 #endif

@@ -20,10 +20,10 @@ static size_t stage_size(size_t bytes)
 
 static void stages_free(struct stages *stages, struct link *link)
 {
-    struct stage *next = LIST_FIRST(stages);
+    struct staging_area *next = LIST_FIRST(stages);
     LIST_INIT(stages);
     while (next != NULL) {
-        struct stage *stage = next;
+        struct staging_area *stage = next;
         next = LIST_NEXT(stage, entry);
         region_close(&stage->region, link);
         gpu_event_free(stage->copied);
@@ -36,19 +36,19 @@ void staging_destroy(struct stages *idle)
     stages_free(idle, NULL);
 }
 
-static void stage_move(struct stage *stage, struct stages *to)
+static void stage_move(struct staging_area *stage, struct stages *to)
 {
     LIST_REMOVE(stage, entry);
     LIST_INSERT_HEAD(to, stage, entry);
 }
 
 /* Takes the smallest stage that suits. Without one, the next smaller is about to be replaced. */
-static struct stage *stages_pick(struct stages *idle, size_t size, const struct gpu *gpu,
-                                 uint64_t now, struct stages *unwanted)
+static struct staging_area *stages_pick(struct stages *idle, size_t size, const struct gpu *gpu,
+                                        uint64_t now, struct stages *unwanted)
 {
-    struct stage *best = NULL;
-    struct stage *outgrown = NULL;
-    for (struct stage *stage = LIST_FIRST(idle), *next; stage != NULL; stage = next) {
+    struct staging_area *best = NULL;
+    struct staging_area *outgrown = NULL;
+    for (struct staging_area *stage = LIST_FIRST(idle), *next; stage != NULL; stage = next) {
         next = LIST_NEXT(stage, entry);
         size_t has = stage->region.size;
         bool same_place = stage->region.gpu == gpu;
@@ -67,7 +67,7 @@ static struct stage *stages_pick(struct stages *idle, size_t size, const struct 
     return best;
 }
 
-lpsd_code staging_admit(struct stages *idle, struct link *link, struct region *region,
+lpsd_code staging_admit(struct stages *idle, struct link *link, struct remote_region *region,
                         uint64_t deadline, uint32_t *id, struct fault *fault)
 {
     lpsd_code code = region_join(region, link, deadline, id, fault);
@@ -89,9 +89,9 @@ lpsd_code staging_admit(struct stages *idle, struct link *link, struct region *r
 }
 
 static lpsd_code stage_new(struct stages *idle, struct link *link, size_t size, struct gpu *gpu,
-                           uint64_t deadline, struct stage **made, struct fault *fault)
+                           uint64_t deadline, struct staging_area **made, struct fault *fault)
 {
-    struct stage *stage = calloc(1, sizeof *stage);
+    struct staging_area *stage = calloc(1, sizeof *stage);
     if (stage == NULL)
         return fault_memory(fault, "a copy of the batch");
     uint32_t id;
@@ -110,7 +110,7 @@ static lpsd_code stage_new(struct stages *idle, struct link *link, size_t size, 
 }
 
 lpsd_code staging_borrow(struct stages *idle, struct link *link, size_t bytes, struct gpu *gpu,
-                         uint64_t deadline, struct stage **stage, struct fault *fault)
+                         uint64_t deadline, struct staging_area **stage, struct fault *fault)
 {
     struct stages unwanted = LIST_HEAD_INITIALIZER(unwanted);
     size_t size = stage_size(bytes);
@@ -130,7 +130,7 @@ lpsd_code staging_borrow(struct stages *idle, struct link *link, size_t bytes, s
     return LPSD_OK;
 }
 
-void staging_return(struct stages *idle, struct stage **stage)
+void staging_return(struct stages *idle, struct staging_area **stage)
 {
     if (*stage != NULL)
         LIST_INSERT_HEAD(idle, *stage, entry);

@@ -11,7 +11,7 @@
 static_assert(ARGUMENT_COUNT <= REQUEST_MAX_ARGUMENTS, "every argument fits a request");
 
 /* Copies lie in two areas: one on the host, and one on the GPU. */
-struct layout {
+struct copy_layout {
     size_t bytes[2];
     struct area areas[2];
 };
@@ -43,7 +43,7 @@ static void transfer_choose(struct transfer *transfer)
 }
 
 /* Shapes an argument's copy, and leaves its offset in `integer`. False if no memory holds it. */
-static bool copy_place(struct transfer *transfer, size_t id, struct layout *layout)
+static bool copy_place(struct transfer *transfer, size_t id, struct copy_layout *layout)
 {
     const lpsd_array *own = batch_argument(&transfer->call->task.args, id);
     const struct gather *gather = gathers_find(&transfer->gathers, id);
@@ -67,7 +67,7 @@ static bool copy_place(struct transfer *transfer, size_t id, struct layout *layo
     return !__builtin_add_overflow(offset, span, used) && *used <= PTRDIFF_MAX;
 }
 
-static lpsd_code transfer_lay_out(struct transfer *transfer, struct layout *layout,
+static lpsd_code transfer_lay_out(struct transfer *transfer, struct copy_layout *layout,
                                   struct fault *fault)
 {
     /* Each process then writes to lines of its own. */
@@ -95,7 +95,7 @@ static lpsd_code transfer_lay_out(struct transfer *transfer, struct layout *layo
 }
 
 static lpsd_array array_part(const lpsd_array *array, uint32_t row, uint32_t col,
-                             const struct piece *piece)
+                             const struct table_piece *piece)
 {
     lpsd_array part = *array;
     part.data = array_row(array, row) + col * lpsd_type_size(array->type);
@@ -125,8 +125,9 @@ static lpsd_code argument_copy(const struct transfer *transfer, size_t id, bool 
     if (copy->rows == 0 || copy->cols == 0)
         return LPSD_OK;
     const struct gather *gather = gathers_find(&transfer->gathers, id);
-    const struct piece whole = {.rows = copy->stride == 0 ? 1 : copy->rows, .cols = copy->cols};
-    const struct piece *piece = gather != NULL ? gather->pieces : &whole;
+    const struct table_piece whole = {.rows = copy->stride == 0 ? 1 : copy->rows,
+                                      .cols = copy->cols};
+    const struct table_piece *piece = gather != NULL ? gather->pieces : &whole;
 
     lpsd_code code = LPSD_OK;
     for (uint32_t left = gather != NULL ? gather->count : 1; left > 0 && code == LPSD_OK; left--) {
@@ -147,7 +148,7 @@ static lpsd_code arguments_copy(const struct transfer *transfer, uint64_t set, b
                                 struct fault *fault)
 {
     void *stream = transfer->call->task.args.cuda_stream;
-    struct stage *stage = transfer->slot->gpu_stage;
+    struct staging_area *stage = transfer->slot->gpu_stage;
     lpsd_code code = stage != NULL ? gpu_stream_follow(stage->copied, stream, fault) : LPSD_OK;
     while (set != 0 && code == LPSD_OK)
         code = argument_copy(transfer, arguments_pop(&set), back, fault);
@@ -156,8 +157,9 @@ static lpsd_code arguments_copy(const struct transfer *transfer, uint64_t set, b
     return code;
 }
 
-static lpsd_code argument_describe(const struct transfer *transfer, const struct layout *layout,
-                                   size_t id, struct request_argument *entry, struct fault *fault)
+static lpsd_code argument_describe(const struct transfer *transfer,
+                                   const struct copy_layout *layout, size_t id,
+                                   struct request_argument *entry, struct fault *fault)
 {
     const struct call *call = transfer->call;
     bool copied = (transfer->copied & argument_bit(id)) != 0;
@@ -178,8 +180,8 @@ static lpsd_code argument_describe(const struct transfer *transfer, const struct
         entry->offset = area->offset + (uint64_t)((char *)array->data - area->data);
         return LPSD_OK;
     }
-    struct session *session = transfer->slot->session;
-    struct region *region = &((struct remote_buffer *)call->buffers[id])->region;
+    struct remote_session *session = transfer->slot->session;
+    struct remote_region *region = &((struct remote_buffer *)call->buffers[id])->region;
     entry->offset = (uint64_t)((char *)array->data - region->data);
     return staging_admit(&session->idle, &session->link, region, transfer->ready_by, &entry->region,
                          fault);
@@ -192,11 +194,11 @@ static void store_if_changed(void *shared, const void *value, size_t size)
         memcpy(shared, value, size);
 }
 
-static lpsd_code request_write(const struct transfer *transfer, const struct layout *layout,
+static lpsd_code request_write(const struct transfer *transfer, const struct copy_layout *layout,
                                struct fault *fault)
 {
     const struct call *call = transfer->call;
-    struct slot *slot = transfer->slot;
+    struct request_slot *slot = transfer->slot;
     struct request_header header = {
         .version = REQUEST_VERSION,
         .op = (uint16_t)call->task.op,
@@ -234,10 +236,10 @@ static lpsd_code transfer_find_gpu(struct transfer *transfer, struct fault *faul
     return slot_need_event(transfer->slot, transfer->gpu, transfer->ready_by, fault);
 }
 
-lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct slot *slot,
+lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct request_slot *slot,
                         uint64_t ready_by, struct fault *fault)
 {
-    struct layout layout = {0};
+    struct copy_layout layout = {0};
     transfer->call = call;
     transfer->slot = slot;
     transfer->ready_by = ready_by;

@@ -7,12 +7,12 @@
 
 struct remote_buffer {
     struct buffer buffer;
-    struct region region;
+    struct remote_region region;
 };
 
 struct transfer {
     struct call *call;
-    struct slot *slot;
+    struct request_slot *slot;
     uint64_t ready_by;  /* the deadline for registering memory and events */
     struct gpu *gpu;    /* of the CUDA arrays, or NULL */
     uint64_t copied;    /* the arguments that have an entry in `copies` */
@@ -23,7 +23,7 @@ struct transfer {
 };
 
 /* Copies what the daemon cannot read in place, and writes slot->request. */
-lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct slot *slot,
+lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct request_slot *slot,
                         uint64_t ready_by, struct fault *fault);
 
 /* Delivers the results; those in CUDA memory in the order of the call's stream. */

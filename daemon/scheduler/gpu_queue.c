@@ -14,7 +14,7 @@
 #define PATIENT_AFTER_NS NS_PER_S
 #define PATIENT_NAP_NS NS_PER_MS
 
-struct entry {
+struct launch_entry {
     struct job *job;
     uint32_t begin, end; /* empty for a job that waits for its drafts */
     lpsd_code code;
@@ -22,45 +22,46 @@ struct entry {
     uint32_t statuses[STATUS_COUNT];
 };
 
-struct gpu_lane {
+struct gpu_launcher {
     size_t count;
-    struct entry entries[LAUNCH_JOBS];
+    struct launch_entry entries[LAUNCH_JOBS];
     struct gpu_job launch[LAUNCH_JOBS];
-    struct entry *launched[LAUNCH_JOBS];
+    struct launch_entry *launched[LAUNCH_JOBS];
     uint64_t progress_at;
 };
 
-struct gpu_lane *gpu_lane_new(void)
+struct gpu_launcher *gpu_launcher_new(void)
 {
-    return calloc(1, sizeof(struct gpu_lane));
+    return calloc(1, sizeof(struct gpu_launcher));
 }
 
-static void lane_gather(struct scheduler *scheduler, struct gpu_lane *lane, uint64_t now)
+static void launcher_gather(struct scheduler *scheduler, struct gpu_launcher *launcher,
+                            uint64_t now)
 {
     double slices = 0;
     struct job *job;
-    lane->count = 0;
-    while (lane->count < LAUNCH_JOBS && slices < LAUNCH_SLICES &&
-           (job = queue_take(scheduler, LANE_GPU))) {
+    launcher->count = 0;
+    while (launcher->count < LAUNCH_JOBS && slices < LAUNCH_SLICES &&
+           (job = queue_take(scheduler, QUEUE_GPU))) {
         if (!job_is_live(job, now)) {
             job_release(job);
             continue;
         }
         uint32_t left = job->stage == JOB_READY ? job->request.task.count - job->next : 0;
-        struct entry *entry = &lane->entries[lane->count++];
+        struct launch_entry *entry = &launcher->entries[launcher->count++];
         entry->job = job;
         entry->begin = job->next;
         entry->end = job->next + (left < job->slice ? left : job->slice);
         memset(entry->statuses, 0, sizeof entry->statuses);
         slices += (double)(entry->end - entry->begin) / job->slice;
-        if (job->admitted_at > lane->progress_at)
-            lane->progress_at = job->admitted_at;
+        if (job->admitted_at > launcher->progress_at)
+            launcher->progress_at = job->admitted_at;
     }
 }
 
 /* LPSD_OK once the job's producer is done. Its event is polled, since a wait on the stream would
  * let a client whose work never ends hold up everyone. */
-static lpsd_code entry_poll(struct entry *entry)
+static lpsd_code entry_poll(struct launch_entry *entry)
 {
     struct resolved *request = &entry->job->request;
     lpsd_code code = request->event ? gpu_event_poll(request->event, &entry->fault) : LPSD_OK;
@@ -70,33 +71,34 @@ static lpsd_code entry_poll(struct entry *entry)
 }
 
 /* False if every job is still waiting for its event. */
-static bool lane_run(struct gpu *gpu, struct gpu_lane *lane)
+static bool launcher_run(struct gpu *gpu, struct gpu_launcher *launcher)
 {
     size_t count = 0;
     bool progress = false;
-    for (struct entry *entry = lane->entries; entry < lane->entries + lane->count; entry++) {
+    for (struct launch_entry *entry = launcher->entries;
+         entry < launcher->entries + launcher->count; entry++) {
         entry->code = entry_poll(entry);
         progress |= entry->code != LPSD_PENDING;
         if (entry->code != LPSD_OK || entry->begin == entry->end)
             continue;
-        lane->launched[count] = entry;
-        lane->launch[count++] = (struct gpu_job){.task = &entry->job->request.task,
-                                                 .begin = entry->begin,
-                                                 .end = entry->end,
-                                                 .fault = &entry->fault};
+        launcher->launched[count] = entry;
+        launcher->launch[count++] = (struct gpu_job){.task = &entry->job->request.task,
+                                                     .begin = entry->begin,
+                                                     .end = entry->end,
+                                                     .fault = &entry->fault};
     }
     if (count > 0)
-        gpu_run(gpu, lane->launch, count);
+        gpu_run(gpu, launcher->launch, count);
     for (size_t i = 0; i < count; i++) {
-        struct entry *entry = lane->launched[i];
-        entry->code = lane->launch[i].code;
+        struct launch_entry *entry = launcher->launched[i];
+        entry->code = launcher->launch[i].code;
         if (entry->code == LPSD_OK)
             slice_count(entry->job, entry->begin, entry->end, entry->statuses);
     }
     return progress;
 }
 
-static void lane_pause(uint64_t waited_ns, bool polling)
+static void launcher_pause(uint64_t waited_ns, bool polling)
 {
     if (waited_ns < CLOSE_POLL_NS || polling) {
         sched_yield();
@@ -106,7 +108,7 @@ static void lane_pause(uint64_t waited_ns, bool polling)
     (void)nanosleep(&nap, NULL);
 }
 
-static void entry_finish(struct entry *entry)
+static void entry_finish(struct launch_entry *entry)
 {
     struct job *job = entry->job;
     if (entry->code == LPSD_OK && job->code == LPSD_OK && job->stage == JOB_UNMASKED) {
@@ -120,29 +122,29 @@ static void entry_finish(struct entry *entry)
         job_fail(job, entry->code, job->fault.message);
     }
     if (job->code == LPSD_OK && job->next < job->request.task.count)
-        queue_add(job, LANE_GPU);
+        queue_add(job, QUEUE_GPU);
     slice_end(job, job->next - entry->begin, entry->statuses);
 }
 
-void gpu_lane_turn(struct scheduler *scheduler)
+void gpu_queue_turn(struct scheduler *scheduler)
 {
-    struct gpu_lane *lane = scheduler->gpu_lane;
+    struct gpu_launcher *launcher = scheduler->gpu_launcher;
     struct gpu *gpu = scheduler->backends->gpu;
     bool polling = scheduler->limits.poll;
     uint64_t now = clock_now();
     scheduler->gpu_busy = true;
-    lane_gather(scheduler, lane, now);
+    launcher_gather(scheduler, launcher, now);
     poller_hand_over(scheduler);
     scheduler_unlock(scheduler);
 
-    if (lane_run(gpu, lane))
-        lane->progress_at = now;
-    else if (lane->count > 0)
-        lane_pause(clock_now() - lane->progress_at, polling);
+    if (launcher_run(gpu, launcher))
+        launcher->progress_at = now;
+    else if (launcher->count > 0)
+        launcher_pause(clock_now() - launcher->progress_at, polling);
 
     scheduler_lock(scheduler);
-    for (size_t i = 0; i < lane->count; i++)
-        entry_finish(&lane->entries[i]);
+    for (size_t i = 0; i < launcher->count; i++)
+        entry_finish(&launcher->entries[i]);
     scheduler->gpu_busy = false;
     if (gpu_is_lost(gpu))
         scheduler->alert(scheduler->context);

@@ -36,6 +36,7 @@ static lpsd_code hello_handle(struct control_call *control, const lpsdpb_Hello *
     control->reply.has_welcome = true;
     *welcome = (lpsdpb_Welcome){.version = WIRE_VERSION,
                                 .clock_ns = clock_now(),
+                                .arguments = ARGUMENT_COUNT,
                                 .max_requests = (uint32_t)limits->max_requests};
     if (backends->gpu) {
         welcome->device_uuid.size = GPU_UUID_SIZE;

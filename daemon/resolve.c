@@ -9,6 +9,8 @@
 #define CACHE_LINE 64
 #define USUAL_REQUEST_LINES 4
 
+static_assert(ARGUMENT_COUNT <= REQUEST_MAX_ARGUMENTS, "every argument fits a request");
+
 /* Bytes that a request is about to use. */
 struct access {
     const char *name;

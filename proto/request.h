@@ -8,7 +8,10 @@
 
 #define REQUEST_VERSION 1
 #define REQUEST_ALIGN 8
-#define REQUEST_MAX_ARGUMENTS 63
+/* This release's bound. The protocol has none, since Welcome says how many the daemon knows. */
+#define REQUEST_MAX_ARGUMENTS 255
+/* The arguments that a daemon knows if its Welcome does not say. */
+#define REQUEST_FIRST_ARGUMENTS 47
 
 struct request_header {
     uint16_t version;

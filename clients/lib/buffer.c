@@ -3,16 +3,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
+
+#define ENTRY_SIZE sizeof(struct buffer *)
+
+static struct buffer **table_entry(const struct bytes *table, size_t at)
+{
+    return (struct buffer **)table->data + at;
+}
 
 /* How many buffers start at or before `address`. */
-static size_t table_rank(const struct buffer_table *table, const void *address)
+static size_t table_rank(const struct bytes *table, const void *address)
 {
     size_t low = 0;
-    size_t high = table->count;
+    size_t high = table->size / ENTRY_SIZE;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if ((uintptr_t)table->sorted[middle]->data <= (uintptr_t)address)
+        if ((uintptr_t)(*table_entry(table, middle))->data <= (uintptr_t)address)
             low = middle + 1;
         else
             high = middle;
@@ -20,28 +27,26 @@ static size_t table_rank(const struct buffer_table *table, const void *address)
     return low;
 }
 
-static bool table_insert(struct buffer_table *table, struct buffer *buffer)
+static bool table_insert(struct bytes *table, struct buffer *buffer)
 {
-    struct buffer **sorted = realloc(table->sorted, (table->count + 1) * sizeof(struct buffer *));
-    if (sorted == NULL)
+    if (!bytes_reserve(table, ENTRY_SIZE))
         return false;
-    table->sorted = sorted;
     size_t at = table_rank(table, buffer->data);
-    memmove(&sorted[at + 1], &sorted[at], (table->count - at) * sizeof(struct buffer *));
-    sorted[at] = buffer;
-    table->count++;
+    memmove(table_entry(table, at + 1), table_entry(table, at), table->size - at * ENTRY_SIZE);
+    *table_entry(table, at) = buffer;
+    table->size += ENTRY_SIZE;
     return true;
 }
 
-static struct buffer *table_remove(struct buffer_table *table, const void *data)
+static struct buffer *table_remove(struct bytes *table, const void *data)
 {
     size_t after = table_rank(table, data);
-    if (after == 0 || table->sorted[after - 1]->data != data)
+    struct buffer *buffer = after > 0 ? *table_entry(table, after - 1) : NULL;
+    if (buffer == NULL || buffer->data != data)
         return NULL;
-    struct buffer *buffer = table->sorted[after - 1];
-    memmove(&table->sorted[after - 1], &table->sorted[after],
-            (table->count - after) * sizeof(struct buffer *));
-    table->count--;
+    memmove(table_entry(table, after - 1), table_entry(table, after),
+            table->size - after * ENTRY_SIZE);
+    table->size -= ENTRY_SIZE;
     return buffer;
 }
 
@@ -50,7 +55,7 @@ struct buffer *buffer_hold(lpsd_sampler *sampler, const lpsd_array *array)
     size_t after = table_rank(&sampler->buffers, array->data);
     if (after == 0)
         return NULL;
-    struct buffer *buffer = sampler->buffers.sorted[after - 1];
+    struct buffer *buffer = *table_entry(&sampler->buffers, after - 1);
     size_t offset = (uintptr_t)array->data - (uintptr_t)buffer->data;
     if (offset >= buffer->bytes || array_span(array) > buffer->bytes - offset ||
         (array->place == LPSD_HOST) != (buffer->device == LPSD_DEVICE_HOST))
@@ -69,10 +74,9 @@ void buffer_release(lpsd_sampler *sampler, struct buffer *buffer)
 
 void buffers_destroy(lpsd_sampler *sampler)
 {
-    struct buffer_table *table = &sampler->buffers;
-    while (table->count > 0)
-        buffer_release(sampler, table->sorted[--table->count]);
-    free(table->sorted);
+    for (size_t at = 0; at < sampler->buffers.size / ENTRY_SIZE; at++)
+        buffer_release(sampler, *table_entry(&sampler->buffers, at));
+    bytes_free(&sampler->buffers);
 }
 
 static lpsd_code buffer_new(lpsd_sampler *sampler, size_t bytes, int device, void **data,

@@ -13,11 +13,6 @@ struct buffer {
     atomic_uint users; /* the caller until lpsd_free, and each argument of a call in flight */
 };
 
-struct buffer_table {
-    struct buffer **sorted; /* by address */
-    size_t count;
-};
-
 /* The buffer that holds all of an array, with one more user, or NULL. Needs the sampler's lock. */
 struct buffer *buffer_hold(lpsd_sampler *sampler, const lpsd_array *array);
 

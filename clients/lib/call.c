@@ -3,9 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 #include "core/base/clock.h"
-#include "core/batch/lists.h"
 
 /* A ticket is a call's index, under a count of its uses that starts at 1. */
 #define TICKET_USE (UINT64_C(1) << 20U)
@@ -21,6 +20,7 @@ static struct call *call_new(lpsd_sampler *sampler)
     if (call == NULL)
         return NULL;
     call->sampler = sampler;
+    call->pins.sampler = sampler;
     call->ticket = table->count;
     all[table->count++] = call;
     return call;
@@ -69,9 +69,12 @@ static void call_release(struct call *call)
     lpsd_sampler *sampler = call->sampler;
     if (sampler->ops->call_release != NULL)
         sampler->ops->call_release(call);
-    pins_release(call);
-    while (call->held != 0)
-        buffer_release(sampler, call->buffers[arguments_pop(&call->held)]);
+    pins_release(&call->pins);
+    while (call->given_count > 0) {
+        struct buffer *buffer = call->given[--call->given_count].buffer;
+        if (buffer != NULL)
+            buffer_release(sampler, buffer);
+    }
 
     sampler_lock(sampler);
     if (call->watched) {
@@ -92,43 +95,18 @@ void call_mark_ended(struct call *call)
         descriptor_update(call->sampler);
 }
 
-static void call_find_arguments(struct call *call)
+static void call_list_arguments(struct call *call)
 {
-    const lpsd_batch *args = &call->task.args;
-    uint64_t given = 0;
-    uint64_t in_memory = 0;
-    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
-        uint16_t place = batch_argument(args, id)->place;
-        if (place == LPSD_ABSENT)
-            continue;
-        given |= argument_bit(id);
-        in_memory |= place != LPSD_VALUE ? argument_bit(id) : 0;
-    }
-    call->given = given;
-    call->in_memory = in_memory;
-
+    uint32_t count = 0;
     sampler_lock(call->sampler);
-    while (in_memory != 0) {
-        size_t id = arguments_pop(&in_memory);
-        call->buffers[id] = buffer_hold(call->sampler, batch_argument(args, id));
-        call->held |= call->buffers[id] != NULL ? argument_bit(id) : 0;
+    for (uint32_t id = 0; id < ARGUMENT_COUNT; id++) {
+        const lpsd_array *array = batch_argument(&call->task.args, id);
+        if (array->place != LPSD_ABSENT)
+            call->given[count++] = (struct given_argument){
+                id, array->place != LPSD_VALUE ? buffer_hold(call->sampler, array) : NULL};
     }
     sampler_unlock(call->sampler);
-    call->in_buffer = call->held;
-}
-
-bool call_skips(const struct call *call, uint32_t output)
-{
-    return call->task.args.rows.place == LPSD_HOST && task_logits_row(&call->task, output, 0) == -1;
-}
-
-void call_replace(struct call *call, size_t id, lpsd_array array)
-{
-    uint64_t bit = argument_bit(id);
-    *batch_argument(&call->task.args, id) = array;
-    call->given = (call->given & ~bit) | (array.place != LPSD_ABSENT ? bit : 0);
-    call->in_memory = (call->in_memory & ~bit) | (array.place > LPSD_VALUE ? bit : 0);
-    call->in_buffer &= ~bit;
+    call->given_count = count;
 }
 
 static lpsd_code call_prepare(struct call *call, lpsd_op op, const lpsd_batch *batch,
@@ -142,8 +120,10 @@ static lpsd_code call_prepare(struct call *call, lpsd_op op, const lpsd_batch *b
     call->unseeded = args->seed.place == LPSD_ABSENT && op_draws(op);
     if (call->unseeded)
         args->seed = lpsd_integer((int64_t)lpsd_random_seed());
-    call_find_arguments(call);
-    return pins_hold(call, fault);
+    code = pins_hold(&call->pins, &call->task, fault);
+    call_list_arguments(call);
+    return code == LPSD_OK ? pins_find_handles(&call->pins, &call->task, call->deadline, fault)
+                           : code;
 }
 
 lpsd_code call_start(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch, bool blocking,
@@ -163,21 +143,43 @@ lpsd_code call_start(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch,
     return code;
 }
 
+static lpsd_code call_commit(struct call *call, struct fault *fault)
+{
+    const struct sampler_ops *ops = call->sampler->ops;
+    lpsd_array tokens;
+    lpsd_code code =
+        pins_fetch(&call->pins, &call->task, &call->task.args.tokens, NO_DEADLINE, &tokens, fault);
+    if (code == LPSD_OK && ops->call_commit != NULL)
+        code = ops->call_commit(call, &tokens, fault);
+    if (code == LPSD_OK)
+        pins_record(&call->pins, &tokens);
+    return code;
+}
+
+/* After a failure the daemon may have committed, or may still be at work. */
+static void call_abandon_constraints(struct call *call)
+{
+    if (call->sampler->ops->call_commit == NULL)
+        pins_abandon(&call->pins);
+}
+
 lpsd_code call_finish(struct call *call, uint64_t until, struct fault *fault)
 {
     lpsd_code code = call->sampler->ops->call_finish(call, until, fault);
     if (code == LPSD_PENDING)
         return code;
-    code = pins_settle(call, code, fault);
+    if (code == LPSD_OK && call->pins.epoch != 0 && call->pins.commits)
+        code = call_commit(call, fault);
+    if (code != LPSD_OK)
+        call_abandon_constraints(call);
     call_release(call);
     return code;
 }
 
 void call_cancel(struct call *call)
 {
-    struct fault fault;
     call->sampler->ops->call_cancel(call);
-    pins_settle(call, LPSD_TIMEOUT, &fault);
+    call_abandon_constraints(call);
     call_release(call);
 }
 

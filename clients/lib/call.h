@@ -11,20 +11,11 @@
 /* Tickets that a sampler holds at once. A daemon may allow fewer. */
 #define MAX_TICKETS 1024
 
-_Static_assert(ARGUMENT_COUNT <= 64, "a set of arguments is one 64-bit word");
-
-/* Takes the lowest argument out of a set that is not empty. */
-static inline size_t arguments_pop(uint64_t *set)
-{
-    size_t id = (size_t)__builtin_ctzll(*set);
-    *set &= *set - 1;
-    return id;
-}
-
-static inline uint64_t argument_bit(size_t id)
-{
-    return UINT64_C(1) << id;
-}
+/* An argument that is present. A call lists these, so that the absent ones cost it one look. */
+struct given_argument {
+    uint32_t id;
+    struct buffer *buffer; /* from lpsd_alloc, if the array lies in one; the call holds it */
+};
 
 enum call_state {
     CALL_FREE,
@@ -47,13 +38,10 @@ struct call {
     bool watched;          /* lpsd_poll has found it pending */
     LIST_ENTRY(call) link; /* among the free or the watched */
 
-    uint64_t given;     /* the arguments that are not absent */
-    uint64_t in_memory; /* those of them that are not values */
-    uint64_t in_buffer; /* those of them that lie in their entry of `buffers` */
-    uint64_t held;      /* the entries of `buffers` */
     struct constraint_pins pins;
     struct task task;
-    struct buffer *buffers[ARGUMENT_COUNT];
+    uint32_t given_count;
+    struct given_argument given[ARGUMENT_COUNT];
 };
 
 struct call_table {
@@ -79,12 +67,6 @@ lpsd_code call_claim(lpsd_sampler *sampler, lpsd_ticket ticket, struct call **cl
 
 /* Whether finishing the call would block. If so, the descriptor tells when that ends. */
 bool call_watch(struct call *call);
-
-/* Whether the host can see that an output is skipped. Its entries in columns may be anything. */
-bool call_skips(const struct call *call, uint32_t output);
-
-/* Puts a value, an array outside the buffers, or nothing in the place of an argument. */
-void call_replace(struct call *call, size_t id, lpsd_array array);
 
 /* Says that finishing the call would no longer block. Needs the sampler's lock. */
 void call_mark_ended(struct call *call);

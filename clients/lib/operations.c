@@ -1,5 +1,5 @@
 /* The public ways to run a batch: blocking, or by ticket. */
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 #include "core/base/clock.h"
 
 static lpsd_code batch_run(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch)

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "core/base/bytes.h"
 #include "core/base/clock.h"
 #include "lpsd.h"
 
@@ -24,9 +25,8 @@ static uint32_t generation;
 
 static struct {
     pthread_mutex_t lock;
-    int *fds;
-    size_t count;
-} sockets = {PTHREAD_MUTEX_INITIALIZER, NULL, 0};
+    struct bytes fds;
+} sockets = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void sockets_lock(void)
 {
@@ -41,8 +41,8 @@ static void sockets_unlock(void)
 static void child_start(void)
 {
     generation++;
-    while (sockets.count > 0)
-        close(sockets.fds[--sockets.count]);
+    for (const int *fd = sockets.fds.data; sockets.fds.size > 0; sockets.fds.size -= sizeof *fd)
+        close(*fd++);
     sockets_unlock();
 }
 
@@ -59,13 +59,9 @@ uint32_t process_generation(void)
 lpsd_code process_socket_adopt(int fd, struct fault *fault)
 {
     sockets_lock();
-    int *fds = realloc(sockets.fds, (sockets.count + 1) * sizeof *fds);
-    if (fds != NULL) {
-        sockets.fds = fds;
-        fds[sockets.count++] = fd;
-    }
+    bool noted = bytes_append(&sockets.fds, &fd, sizeof fd);
     sockets_unlock();
-    if (fds != NULL)
+    if (noted)
         return LPSD_OK;
     close(fd);
     return fault_memory(fault, "a connection");
@@ -74,9 +70,12 @@ lpsd_code process_socket_adopt(int fd, struct fault *fault)
 void process_socket_close(int fd)
 {
     sockets_lock();
-    for (size_t i = 0; i < sockets.count; i++) {
-        if (sockets.fds[i] == fd) {
-            sockets.fds[i] = sockets.fds[--sockets.count];
+    int *fds = sockets.fds.data;
+    size_t count = sockets.fds.size / sizeof fd;
+    for (size_t i = 0; i < count; i++) {
+        if (fds[i] == fd) {
+            fds[i] = fds[count - 1];
+            sockets.fds.size -= sizeof fd;
             close(fd);
             break;
         }

@@ -32,7 +32,8 @@ enum argument_flag {
     ARGUMENT_RESULT = 1, /* lpsd writes it */
     ARGUMENT_REAL = 2,   /* it takes fractions */
     ARGUMENT_WRAPS = 4,  /* a whole number too large for it wraps, where others saturate */
-    ARGUMENT_LIST = 8    /* a table of ids, followed by its columns of rows, starts and lengths */
+    ARGUMENT_LIST = 8,   /* a table of ids, followed by its columns of rows, starts and lengths */
+    ARGUMENT_VALUES = 16 /* it follows a list's columns, with a value for each of the ids */
 };
 
 struct argument {

@@ -7,6 +7,8 @@
 #ifndef LPSD_GPU_H
 #define LPSD_GPU_H
 
+#include "core/base/bytes.h"
+#include "core/base/clock.h"
 #include "core/batch/task.h"
 
 #define GPU_UUID_SIZE 16
@@ -133,6 +135,28 @@ lpsd_code gpu_stream_finish(struct gpu *gpu, void *stream, uint64_t deadline, st
 
 lpsd_code gpu_stream_is_capturing(struct gpu *gpu, void *stream, bool *capturing,
                                   struct fault *fault);
+
+/* Gives the array itself if it lies on the host. Otherwise it waits for the stream, and gives a
+ * copy that lies in `memory`. */
+static inline lpsd_code gpu_fetch(struct gpu *gpu, const lpsd_array *array, void *stream,
+                                  uint64_t deadline, struct bytes *memory, lpsd_array *host,
+                                  struct fault *fault)
+{
+    *host = *array;
+    if (array->place != LPSD_CUDA)
+        return LPSD_OK;
+    size_t size = (size_t)array->rows * array->cols * lpsd_type_size((lpsd_type)array->type);
+    if (!bytes_reserve(memory, size))
+        return fault_set(fault, LPSD_NO_MEMORY, "no memory for %zu bytes from the GPU", size);
+    *host = lpsd_table(memory->data, (lpsd_type)array->type, array->rows, array->cols);
+    if (size == 0)
+        return LPSD_OK;
+    /* A queued copy cannot be called off, so the deadline bounds only the work before it. */
+    if ((deadline != NO_DEADLINE && gpu_stream_finish(gpu, stream, deadline, fault)) ||
+        gpu_copy(gpu, host, array, stream, fault))
+        return fault->code;
+    return gpu_stream_finish(gpu, stream, NO_DEADLINE, fault);
+}
 
 /* ---- Running tasks ----
  *

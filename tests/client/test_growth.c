@@ -1,4 +1,5 @@
 /* Structs as an older or a newer release lays them out, and names of numbers from a newer one. */
+#include "core/batch/arguments.h"
 #include "tests/client/fixture.h"
 
 TestSuite(growth, .timeout = SUITE_TIMEOUT_S);
@@ -58,4 +59,26 @@ Test(growth, unknown_numbers_have_names)
     cr_assert_str_eq(lpsd_code_name((lpsd_code)15), "UNKNOWN");
     cr_assert_str_eq(lpsd_status_name((lpsd_status)7), "UNKNOWN");
     cr_assert_not_null(lpsd_status_message((lpsd_status)7));
+}
+
+/* More entries than the first release's requests could hold, once the batch has that many. */
+TEST_CONNECTED(growth, a_request_holds_every_column_at_once)
+{
+    lpsd_batch batch = batch_new(3, 100, false);
+    const int32_t id = 7;
+    const float bias = 2;
+    batch.bias_values = lpsd_table(&bias, LPSD_F32, 1, 1);
+    batch.history = batch.bias_ids = batch.stop_ids = lpsd_table(&id, LPSD_I32, 1, 1);
+    int32_t tokens[3];
+    for (size_t argument = 0; argument < ARGUMENT_COUNT; argument++) {
+        if (argument_table[argument].shape != SHAPE_COLUMN)
+            continue;
+        lpsd_batch wider = batch;
+        wider.tokens = lpsd_results(tokens, LPSD_I32, 3, 1);
+        *batch_argument(&wider, argument) = lpsd_integer(0);
+        if (lpsd_sample(local, &wider) == LPSD_OK && tokens[0] >= 0)
+            *batch_argument(&batch, argument) = lpsd_integer(0);
+    }
+    assert_ok(lpsd_sample(sampler, &batch));
+    assert_tokens_right(&batch);
 }

@@ -1,7 +1,7 @@
 /* The public functions on a constraint. */
 #include <string.h>
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 
 #define WORD_BITS 32
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_constraint_source, timeout_ns)
@@ -34,15 +34,6 @@ static lpsd_code source_check(const lpsd_constraint_source *source, struct fault
     return tokens_check(source->tokens, source->token_count, 0, fault);
 }
 
-static lpsd_code constraint_connect(lpsd_constraint *constraint, uint64_t deadline,
-                                    struct fault *fault)
-{
-    lpsd_sampler *sampler = constraint->sampler;
-    uint32_t epoch;
-    lpsd_code code = sampler->ops->grammar_epoch(sampler, deadline, &epoch, fault);
-    return code == LPSD_OK ? constraint_restore(constraint, epoch, deadline, fault) : code;
-}
-
 lpsd_code lpsd_constraint_open(lpsd_tokenizer *tokenizer, const lpsd_constraint_source *source,
                                lpsd_constraint **constraint)
 {
@@ -62,7 +53,8 @@ lpsd_code lpsd_constraint_open(lpsd_tokenizer *tokenizer, const lpsd_constraint_
     lpsd_constraint *made = NULL;
     code = constraint_new(tokenizer, &copy, &made, fault);
     if (code == LPSD_OK)
-        code = constraint_connect(made, sampler_deadline(sampler, copy.timeout_ns), fault);
+        code =
+            grammar_reach(tokenizer, made, NULL, sampler_deadline(sampler, copy.timeout_ns), fault);
     if (code == LPSD_OK)
         *constraint = made;
     else if (made != NULL)
@@ -92,21 +84,13 @@ static lpsd_code constraint_ask(lpsd_constraint *constraint, struct grammar_requ
     lpsd_code code = sampler_enter(sampler, fault);
     if (code != LPSD_OK)
         return code;
-    bool changes = request->call.op == GRAMMAR_COMMIT || request->call.op == GRAMMAR_ROLLBACK;
-    request->deadline = sampler_deadline(sampler, 0);
-
+    bool changes = grammar_request_changes(request);
     code = constraint_check_idle(constraint, changes, fault);
     if (code == LPSD_OK && changes)
         code = constraint_prepare_change(constraint, request->call.token_count, fault);
     if (code == LPSD_OK)
-        code = constraint_connect(constraint, request->deadline, fault);
-    if (code == LPSD_OK) {
-        request->call.handle = constraint->handle.number;
-        request->epoch = constraint->handle.epoch;
-        code = sampler->ops->grammar_ask(sampler, request, fault);
-        if (code == LPSD_TIMEOUT)
-            constraint_abandon(constraint, changes);
-    }
+        code = grammar_reach(constraint->tokenizer, constraint, request,
+                             sampler_deadline(sampler, 0), fault);
     sampler_leave(sampler);
     return code;
 }

@@ -25,6 +25,11 @@ struct grammar_request {
     size_t output_count;
 };
 
+static inline bool grammar_request_changes(const struct grammar_request *request)
+{
+    return request->call.op == GRAMMAR_COMMIT || request->call.op == GRAMMAR_ROLLBACK;
+}
+
 /* Stores as much of an answer's words as the request has room for. */
 void grammar_request_deliver(struct grammar_request *request, const void *words, size_t count);
 
@@ -95,5 +100,10 @@ void constraint_abandon(lpsd_constraint *constraint, bool changes);
 /* Gives it a handle in `epoch` that has taken exactly its tokens. */
 lpsd_code constraint_restore(lpsd_constraint *constraint, uint32_t epoch, uint64_t deadline,
                              struct fault *fault);
+
+/* Restores the constraint in the current epoch, or only the tokenizer if `constraint` is NULL. It
+ * then sends `request` about the constraint, unless that is NULL. */
+lpsd_code grammar_reach(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
+                        struct grammar_request *request, uint64_t deadline, struct fault *fault);
 
 #endif

@@ -1,7 +1,7 @@
 /* What the library remembers of each constraint, and how it rebuilds one from that. */
 #include <stdlib.h>
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 
 /* An id is a place in the sampler's table, under a number that no other in the process has. */
 #define ID_PLACES (UINT32_C(1) << 24U)
@@ -146,5 +146,26 @@ lpsd_code constraint_restore(lpsd_constraint *constraint, uint32_t epoch, uint64
         code = constraint->sampler->ops->grammar_ask(constraint->sampler, &request, fault);
     if (code == LPSD_OK)
         constraint->handle = (struct handle){request.call.opened, epoch};
+    return code;
+}
+
+lpsd_code grammar_reach(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
+                        struct grammar_request *request, uint64_t deadline, struct fault *fault)
+{
+    lpsd_sampler *sampler = tokenizer->sampler;
+    uint32_t epoch;
+    uint64_t number;
+    lpsd_code code = sampler->ops->grammar_epoch(sampler, deadline, &epoch, fault);
+    if (code == LPSD_OK)
+        code = constraint != NULL ? constraint_restore(constraint, epoch, deadline, fault)
+                                  : tokenizer_restore(tokenizer, epoch, deadline, &number, fault);
+    if (code != LPSD_OK || constraint == NULL || request == NULL)
+        return code;
+    request->call.handle = constraint->handle.number;
+    request->epoch = epoch;
+    request->deadline = deadline;
+    code = sampler->ops->grammar_ask(sampler, request, fault);
+    if (code == LPSD_TIMEOUT)
+        constraint_abandon(constraint, grammar_request_changes(request));
     return code;
 }

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_tokenizer_source, eos_count)
 
@@ -156,12 +156,7 @@ static lpsd_code tokenizer_open(lpsd_sampler *sampler, const struct grammar_call
     lpsd_tokenizer *tokenizer = tokenizer_new(sampler, source);
     if (tokenizer == NULL)
         return fault_memory(fault, "a tokenizer");
-    uint64_t deadline = sampler_deadline(sampler, 0);
-    uint32_t epoch;
-    uint64_t number;
-    lpsd_code code = sampler->ops->grammar_epoch(sampler, deadline, &epoch, fault);
-    if (code == LPSD_OK)
-        code = tokenizer_restore(tokenizer, epoch, deadline, &number, fault);
+    lpsd_code code = grammar_reach(tokenizer, NULL, NULL, sampler_deadline(sampler, 0), fault);
     if (code == LPSD_OK)
         *opened = tokenizer;
     else

@@ -55,7 +55,7 @@ static lpsd_code masks_prepare(struct embedded *self, struct embedded_call *own,
     if (own->masks == NULL)
         return fault_memory(fault, "a call's constraints");
     lpsd_array copy;
-    lpsd_code code = pins_fetch(call, drafts, call->deadline, &copy, fault);
+    lpsd_code code = pins_fetch(&call->pins, &call->task, drafts, call->deadline, &copy, fault);
     if (code != LPSD_OK)
         return code;
     return grammar_prepare(self->owner, own->masks, &call->task,

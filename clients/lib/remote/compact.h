@@ -1,4 +1,5 @@
-/* Finds the parts of a table that a task uses, so that a copy can leave the others out. */
+/* Compaction: finds the parts of a table that a task reads, so that a copy can leave the rest out,
+ * and makes the columns that index the smaller table. */
 #ifndef LPSD_COMPACT_H
 #define LPSD_COMPACT_H
 
@@ -11,37 +12,39 @@ struct table_piece {
     uint32_t compact_row, compact_col;
 };
 
-struct gather {
+struct compaction {
     uint32_t rows, cols; /* of the compact table */
+    uint32_t count;      /* of the pieces */
+    struct bytes pieces;
+    struct bytes index; /* the int32_t of the columns that index the compact table */
+};
+
+/* An argument on its way to the daemon. */
+struct operand {
+    uint32_t id;
+    bool written;          /* by the daemon, to `copy`, from which it is copied back */
+    struct buffer *buffer; /* that the daemon reads it from; NULL for a value and for a copy */
+    const struct compaction *compaction; /* NULL if `copy` has the whole array */
+    lpsd_array own;
+    lpsd_array copy;
+};
+
+/* The arguments of one request. The call's own task is left as it is. */
+struct operands {
     uint32_t count;
-    struct table_piece *pieces;
-    int32_t *index; /* the arguments that index the compact table */
-    size_t capacity;
+    struct operand all[ARGUMENT_COUNT];
+    struct compaction compactions[ARGUMENT_COUNT]; /* by id; they keep their memory between calls */
 };
 
-enum {
-    GATHER_LOGITS,
-    GATHER_BITMASK,
-    GATHER_HISTORY,
-    GATHER_BIAS,
-    GATHER_STOP,
-    GATHER_COUNT
-};
+static inline bool operand_is_copied(const struct operand *operand)
+{
+    return operand->buffer == NULL && operand->own.place != LPSD_VALUE;
+}
 
-/* They keep their memory from one call to the next. */
-struct gathers {
-    uint64_t compacted; /* a set of arguments */
-    struct gather tables[GATHER_COUNT];
-};
+/* Compacts the copied tables where that pays, and replaces the columns that index them. False
+ * without memory. */
+bool operands_compact(struct operands *operands, const struct task *task);
 
-/* Of the arguments in `*copied`, compacts those tables where that pays. The call's index arguments
- * are replaced by ones for the compact tables, which join `*copied`. */
-lpsd_code gathers_plan(struct gathers *gathers, struct call *call, uint64_t *copied,
-                       struct fault *fault);
-
-/* How an argument was compacted, or NULL. */
-const struct gather *gathers_find(const struct gathers *gathers, size_t id);
-
-void gathers_destroy(struct gathers *gathers);
+void operands_destroy(struct operands *operands);
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "core/base/text.h"
 #include "core/base/thread.h"
+#include "proto/request.h"
 
 /* The longest sleep, after which a thread looks whether the sampler was shut down. */
 #define SLEEP_SLICE_NS (50 * NS_PER_MS)
@@ -20,7 +21,7 @@
 #define REMOVAL_MARK (UINT64_C(1) << 62U)
 
 struct queued_call {
-    STAILQ_ENTRY(queued) entry;
+    STAILQ_ENTRY(queued_call) entry;
     int fd;
     lpsdpb_Call message;
 };
@@ -364,7 +365,9 @@ static lpsd_code link_greet(struct link *link, const char *name, uint64_t deadli
     lpsd_code code = link_ask(link, &hello, NO_FD, NULL, deadline, fault);
     if (code != LPSD_OK)
         return code;
-    const lpsdpb_Welcome *welcome = &link->welcome;
+    lpsdpb_Welcome *welcome = &link->welcome;
+    if (welcome->arguments == 0)
+        welcome->arguments = REQUEST_FIRST_ARGUMENTS;
     if (welcome->version != WIRE_VERSION || welcome->max_requests == 0)
         return fault_set(fault, LPSD_PROTOCOL_ERROR,
                          "the daemon at %s answered with protocol version %u, not %d", link->path,

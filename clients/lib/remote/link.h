@@ -4,7 +4,7 @@
 #ifndef LPSD_LINK_H
 #define LPSD_LINK_H
 
-#include "clients/lib/sampler.h"
+#include "clients/lib/core.h"
 #include "core/base/clock.h"
 #include "proto/ring.h"
 #include "proto/wire.h"

@@ -5,6 +5,7 @@
 
 #include "clients/lib/remote/control.h"
 #include "clients/lib/remote/transfer.h"
+#include "clients/lib/sampler.h"
 #include "core/base/thread.h"
 
 /* After a pause this long, a call first looks whether the daemon is still the same one. No daemon
@@ -139,7 +140,7 @@ static lpsd_code call_send(struct call *call, uint64_t ready_by, struct fault *f
         slot_leave(own->slot);
         return code;
     }
-    slot_submit(own->slot);
+    slot_submit(own->slot, &own->transfer.request);
     return LPSD_OK;
 }
 
@@ -191,7 +192,7 @@ static void remote_call_watch(struct call *call)
 
 static void remote_call_destroy(struct call *call)
 {
-    gathers_destroy(&((struct remote_call *)call)->transfer.gathers);
+    operands_destroy(&((struct remote_call *)call)->transfer.operands);
 }
 
 static void remote_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)

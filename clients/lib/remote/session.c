@@ -3,13 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for the results and columns of a small batch, which then needs no stage. */
-#define SLOT_ROOM 6144
-#define SLOT_SIZE (sizeof(struct request) + SLOT_ROOM)
+/* Room for a small batch's request, columns and results, which then need no staging area. */
+#define SLOT_SIZE ((size_t)8192)
 
-static_assert(sizeof(struct ring) % RING_LINE == 0 && SLOT_SIZE % RING_LINE == 0 &&
-                  SLOT_ROOM % RING_LINE == 0,
-              "requests and their rooms start cache lines");
+static_assert(sizeof(struct ring) % RING_LINE == 0 && SLOT_SIZE % RING_LINE == 0,
+              "slots start cache lines");
 
 static uint32_t session_slot_count(const struct remote_session *session)
 {
@@ -130,10 +128,8 @@ static struct request_slot *slot_pop(struct remote_session *session)
     if (slot != NULL) {
         SLIST_REMOVE_HEAD(&session->free, entry);
     } else {
-        size_t offset = sizeof(struct ring) + session->touched * SLOT_SIZE;
         slot = &session->slots[session->touched++];
         slot->session = session;
-        slot->request = (struct request *)(session->base.data + offset);
         slot->exchange.on_end = slot_on_end;
     }
     session->awaited++;
@@ -210,17 +206,12 @@ void slot_release(struct request_slot *slot)
     sampler_unlock(session->link.sampler);
 }
 
-static uint64_t slot_offset(const struct request_slot *slot)
-{
-    return (uint64_t)((char *)slot->request - slot->session->base.data);
-}
-
 lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu, uint64_t deadline,
                        struct area *area, struct fault *fault)
 {
     struct remote_session *session = slot->session;
-    if (gpu == NULL && bytes <= SLOT_ROOM) {
-        uint64_t offset = slot_offset(slot) + sizeof(struct request);
+    if (gpu == NULL && bytes <= SLOT_SIZE) {
+        uint64_t offset = sizeof(struct ring) + (size_t)(slot - session->slots) * SLOT_SIZE;
         *area = (struct area){session->base.data + offset, session->base_id, offset};
         return LPSD_OK;
     }
@@ -266,11 +257,11 @@ lpsd_code slot_need_event(struct request_slot *slot, struct gpu *gpu, uint64_t d
     return code;
 }
 
-void slot_submit(struct request_slot *slot)
+void slot_submit(struct request_slot *slot, const struct area *request)
 {
     struct remote_session *session = slot->session;
     sampler_lock(session->link.sampler);
-    link_submit(&session->link, &slot->exchange, session->base_id, slot_offset(slot));
+    link_submit(&session->link, &slot->exchange, request->region, request->offset);
     sampler_unlock(session->link.sampler);
 }
 

@@ -15,7 +15,6 @@ struct request_slot {
     bool ticketed;     /* so only the program can free it, not another thread's wait */
     bool unwanted;     /* its reply, so a handle that it brings must be closed */
     bool abandoned;
-    struct request *request;
     struct staging_area *host_stage, *gpu_stage;
     struct gpu_event *event; /* orders the caller's stream before the daemon's */
     uint32_t event_id;
@@ -32,7 +31,7 @@ struct area {
 struct remote_session {
     struct link link;
     atomic_uint users;
-    struct remote_region base; /* the ring, then each slot's request and a little room */
+    struct remote_region base; /* the ring, then each slot's own memory */
     uint32_t base_id;
     uint32_t capacity; /* of requests that await their reply, and of tickets */
     struct request_slot
@@ -79,8 +78,8 @@ lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu,
 lpsd_code slot_need_event(struct request_slot *slot, struct gpu *gpu, uint64_t deadline,
                           struct fault *fault);
 
-/* Hands slot->request to the daemon. */
-void slot_submit(struct request_slot *slot);
+/* Hands the daemon the request that starts an area of the slot. */
+void slot_submit(struct request_slot *slot, const struct area *request);
 
 /* Sends a control message for the slot, and waits for the reply. */
 lpsd_code slot_ask(struct request_slot *slot, lpsdpb_Call *message, uint64_t deadline,

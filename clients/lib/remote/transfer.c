@@ -8,90 +8,89 @@
 #define WIDE_ROW 1024
 #define CACHE_LINE 64
 
-static_assert(ARGUMENT_COUNT <= REQUEST_MAX_ARGUMENTS, "every argument fits a request");
-
-/* Copies lie in two areas: one on the host, and one on the GPU. */
-struct copy_layout {
-    size_t bytes[2];
-    struct area areas[2];
-};
-
-static size_t side_of(const lpsd_array *copy)
-{
-    return copy->place == LPSD_CUDA;
-}
-
 static size_t round_up(size_t value, size_t step)
 {
     return (value + step - 1) & ~(step - 1);
 }
 
 /* Nothing may be written for a call that has ended. So the daemon writes to the caller's memory
- * only for an in-place operation that nothing can end early. */
-static void transfer_choose(struct transfer *transfer)
+ * only for an in-place operation that nothing can end early, and otherwise to a copy. */
+static lpsd_code operands_list(struct transfer *transfer, struct fault *fault)
 {
     const struct call *call = transfer->call;
-    uint64_t written = 0;
-    for (uint64_t left = call->in_memory; left != 0;) {
-        size_t id = arguments_pop(&left);
-        written |= argument_is_written(call->task.op, id) ? argument_bit(id) : 0;
+    const struct link *link = &transfer->slot->session->link;
+    bool runs_to_end = call->blocking && call->deadline == NO_DEADLINE;
+    transfer->writes_caller = false;
+    transfer->operands.count = call->given_count;
+    for (uint32_t i = 0; i < call->given_count; i++) {
+        const struct given_argument *given = &call->given[i];
+        if (given->id >= link->welcome.arguments)
+            return fault_set(fault, LPSD_UNSUPPORTED,
+                             "the daemon at %s is older than this library, and does not know the "
+                             "argument %s; upgrade and restart it, or use an embedded sampler",
+                             link->path, argument_name(given->id));
+        bool written = argument_is_written(call->task.op, given->id);
+        bool direct =
+            written && runs_to_end && given->id == ARGUMENT_ID(logits) && given->buffer != NULL;
+        struct operand *operand = &transfer->operands.all[i];
+        operand->id = given->id;
+        operand->written = written && !direct;
+        operand->buffer = operand->written ? NULL : given->buffer;
+        operand->compaction = NULL;
+        operand->own = *batch_argument(&call->task.args, given->id);
+        transfer->writes_caller |= direct;
     }
-    uint64_t direct = written & call->in_buffer & argument_bit(ARGUMENT_ID(logits));
-    transfer->writes_caller = direct != 0 && call->blocking && call->deadline == NO_DEADLINE;
-    transfer->written = transfer->writes_caller ? written & ~direct : written;
-    transfer->copied = (call->in_memory & ~call->in_buffer) | transfer->written;
+    return LPSD_OK;
 }
 
-/* Shapes an argument's copy, and leaves its offset in `integer`. False if no memory holds it. */
-static bool copy_place(struct transfer *transfer, size_t id, struct copy_layout *layout)
+/* Shapes an operand's copy, and puts it after the bytes in use on its side: the host or the GPU.
+ * Its offset is left in `integer`. False if no memory could hold it. */
+static bool copy_place(struct operand *operand, size_t *host_bytes, size_t *gpu_bytes)
 {
-    const lpsd_array *own = batch_argument(&transfer->call->task.args, id);
-    const struct gather *gather = gathers_find(&transfer->gathers, id);
-    lpsd_array *copy = &transfer->copies[id];
-    *copy = *own;
-    if (gather != NULL) {
-        copy->rows = gather->rows;
-        copy->cols = gather->cols;
+    const struct compaction *compaction = operand->compaction;
+    lpsd_array *copy = &operand->copy;
+    *copy = operand->own;
+    if (compaction != NULL) {
+        copy->rows = compaction->rows;
+        copy->cols = compaction->cols;
     }
     size_t row_bytes = copy->cols * lpsd_type_size(copy->type);
     bool wide = row_bytes >= WIDE_ROW;
-    bool repeats = gather == NULL && own->stride == 0 && own->rows > 1;
+    bool repeats = compaction == NULL && copy->stride == 0 && copy->rows > 1;
     copy->stride = repeats ? 0 : round_up(row_bytes, wide ? CACHE_LINE : 1);
 
     uint64_t span = array_span(copy);
     if (span == 0)
         copy->place = LPSD_HOST;
-    size_t *used = &layout->bytes[side_of(copy)];
+    size_t *used = copy->place == LPSD_CUDA ? gpu_bytes : host_bytes;
     size_t offset = round_up(*used, wide ? CACHE_LINE : sizeof(uint64_t));
     copy->integer = (int64_t)offset;
     return !__builtin_add_overflow(offset, span, used) && *used <= PTRDIFF_MAX;
 }
 
-static lpsd_code transfer_lay_out(struct transfer *transfer, struct copy_layout *layout,
-                                  struct fault *fault)
+/* The request comes first, then the inputs and then the results. The results start a pair of
+ * cache lines, so that each process writes to lines of its own. */
+static lpsd_code transfer_lay_out(struct transfer *transfer, struct fault *fault)
 {
-    /* Each process then writes to lines of its own. */
-    const uint64_t groups[] = {transfer->written, transfer->copied & ~transfer->written};
-    for (size_t i = 0; i < 2; i++) {
-        layout->bytes[0] = round_up(layout->bytes[0], RING_LINE);
-        for (uint64_t left = groups[i]; left != 0;) {
-            if (!copy_place(transfer, arguments_pop(&left), layout))
+    struct operands *operands = &transfer->operands;
+    size_t host_bytes =
+        sizeof(struct request_header) + operands->count * sizeof(struct request_argument);
+    size_t gpu_bytes = 0;
+    for (int written = 0; written <= 1; written++) {
+        host_bytes = round_up(host_bytes, RING_LINE);
+        for (struct operand *each = operands->all; each < operands->all + operands->count; each++) {
+            if (operand_is_copied(each) && each->written == written &&
+                !copy_place(each, &host_bytes, &gpu_bytes))
                 return fault_memory(fault, "a copy of the batch");
         }
     }
     uint64_t deadline = transfer->ready_by;
     lpsd_code code =
-        slot_reserve(transfer->slot, layout->bytes[0], NULL, deadline, &layout->areas[0], fault);
-    if (code == LPSD_OK && layout->bytes[1] > 0)
-        code = slot_reserve(transfer->slot, layout->bytes[1], transfer->gpu, deadline,
-                            &layout->areas[1], fault);
-    if (code != LPSD_OK)
-        return code;
-    for (uint64_t left = transfer->copied; left != 0;) {
-        lpsd_array *copy = &transfer->copies[arguments_pop(&left)];
-        copy->data = layout->areas[side_of(copy)].data + copy->integer;
-    }
-    return LPSD_OK;
+        slot_reserve(transfer->slot, host_bytes, NULL, deadline, &transfer->request, fault);
+    if (code == LPSD_OK && gpu_bytes > 0)
+        code = slot_reserve(transfer->slot, gpu_bytes, transfer->gpu, deadline, &transfer->on_gpu,
+                            fault);
+    return code;
 }
 
 static lpsd_array array_part(const lpsd_array *array, uint32_t row, uint32_t col,
@@ -116,21 +115,22 @@ static void host_copy(const lpsd_array *to, const lpsd_array *from)
 }
 
 /* Copies one argument from the caller, or `back` to it. */
-static lpsd_code argument_copy(const struct transfer *transfer, size_t id, bool back,
-                               struct fault *fault)
+static lpsd_code operand_copy(const struct transfer *transfer, const struct operand *operand,
+                              bool back, struct fault *fault)
 {
     const lpsd_batch *args = &transfer->call->task.args;
-    const lpsd_array *own = batch_argument(args, id);
-    const lpsd_array *copy = &transfer->copies[id];
+    const lpsd_array *own = &operand->own;
+    const lpsd_array *copy = &operand->copy;
     if (copy->rows == 0 || copy->cols == 0)
         return LPSD_OK;
-    const struct gather *gather = gathers_find(&transfer->gathers, id);
+    const struct compaction *compaction = operand->compaction;
     const struct table_piece whole = {.rows = copy->stride == 0 ? 1 : copy->rows,
                                       .cols = copy->cols};
-    const struct table_piece *piece = gather != NULL ? gather->pieces : &whole;
+    const struct table_piece *piece = compaction != NULL ? compaction->pieces.data : &whole;
 
     lpsd_code code = LPSD_OK;
-    for (uint32_t left = gather != NULL ? gather->count : 1; left > 0 && code == LPSD_OK; left--) {
+    for (uint32_t left = compaction != NULL ? compaction->count : 1; left > 0 && code == LPSD_OK;
+         left--) {
         lpsd_array mine = array_part(own, piece->own_row, piece->own_col, piece);
         lpsd_array shared = array_part(copy, piece->compact_row, piece->compact_col, piece);
         const lpsd_array *to = back ? &mine : &shared;
@@ -144,27 +144,28 @@ static lpsd_code argument_copy(const struct transfer *transfer, size_t id, bool 
     return code;
 }
 
-static lpsd_code arguments_copy(const struct transfer *transfer, uint64_t set, bool back,
-                                struct fault *fault)
+static lpsd_code operands_copy(const struct transfer *transfer, bool back, struct fault *fault)
 {
     void *stream = transfer->call->task.args.cuda_stream;
     struct staging_area *stage = transfer->slot->gpu_stage;
     lpsd_code code = stage != NULL ? gpu_stream_follow(stage->copied, stream, fault) : LPSD_OK;
-    while (set != 0 && code == LPSD_OK)
-        code = argument_copy(transfer, arguments_pop(&set), back, fault);
+    for (uint32_t i = 0; i < transfer->operands.count && code == LPSD_OK; i++) {
+        const struct operand *operand = &transfer->operands.all[i];
+        if (back ? operand->written : operand_is_copied(operand) && argument_is_read(operand->id))
+            code = operand_copy(transfer, operand, back, fault);
+    }
     if (stage != NULL && code == LPSD_OK)
         code = gpu_event_record(stage->copied, stream, fault);
     return code;
 }
 
-static lpsd_code argument_describe(const struct transfer *transfer,
-                                   const struct copy_layout *layout, size_t id,
-                                   struct request_argument *entry, struct fault *fault)
+/* Says where the daemon finds an operand. A copy's offset becomes its address here. */
+static lpsd_code operand_locate(const struct transfer *transfer, struct operand *operand,
+                                struct request_argument *entry, struct fault *fault)
 {
-    const struct call *call = transfer->call;
-    bool copied = (transfer->copied & argument_bit(id)) != 0;
-    const lpsd_array *array = copied ? &transfer->copies[id] : batch_argument(&call->task.args, id);
-    *entry = (struct request_argument){.id = (uint16_t)id,
+    bool copied = operand_is_copied(operand);
+    lpsd_array *array = copied ? &operand->copy : &operand->own;
+    *entry = (struct request_argument){.id = (uint16_t)operand->id,
                                        .type = (uint8_t)array->type,
                                        .place = (uint8_t)array->place,
                                        .stride = array->stride,
@@ -175,13 +176,15 @@ static lpsd_code argument_describe(const struct transfer *transfer,
         return LPSD_OK;
     }
     if (copied) {
-        const struct area *area = &layout->areas[side_of(array)];
+        const struct area *area =
+            array->place == LPSD_CUDA ? &transfer->on_gpu : &transfer->request;
         entry->region = area->region;
-        entry->offset = area->offset + (uint64_t)((char *)array->data - area->data);
+        entry->offset = area->offset + (uint64_t)array->integer;
+        array->data = area->data + array->integer;
         return LPSD_OK;
     }
     struct remote_session *session = transfer->slot->session;
-    struct remote_region *region = &((struct remote_buffer *)call->buffers[id])->region;
+    struct remote_region *region = &((struct remote_buffer *)operand->buffer)->region;
     entry->offset = (uint64_t)((char *)array->data - region->data);
     return staging_admit(&session->idle, &session->link, region, transfer->ready_by, &entry->region,
                          fault);
@@ -194,9 +197,9 @@ static void store_if_changed(void *shared, const void *value, size_t size)
         memcpy(shared, value, size);
 }
 
-static lpsd_code request_write(const struct transfer *transfer, const struct copy_layout *layout,
-                               struct fault *fault)
+static lpsd_code request_write(struct transfer *transfer, struct fault *fault)
 {
+    struct request *request = (struct request *)transfer->request.data;
     const struct call *call = transfer->call;
     struct request_slot *slot = transfer->slot;
     struct request_header header = {
@@ -206,14 +209,15 @@ static lpsd_code request_write(const struct transfer *transfer, const struct cop
         .deadline_ns = link_deadline(&slot->session->link, call->deadline),
         .event = transfer->gpu != NULL ? slot->event_id : 0,
     };
-    for (uint64_t left = call->given; left != 0;) {
+    for (; header.count < transfer->operands.count; header.count++) {
         struct request_argument entry;
-        lpsd_code code = argument_describe(transfer, layout, arguments_pop(&left), &entry, fault);
+        lpsd_code code =
+            operand_locate(transfer, &transfer->operands.all[header.count], &entry, fault);
         if (code != LPSD_OK)
             return code;
-        store_if_changed(&slot->request->arguments[header.count++], &entry, sizeof entry);
+        store_if_changed(&request->arguments[header.count], &entry, sizeof entry);
     }
-    store_if_changed(&slot->request->header, &header, sizeof header);
+    store_if_changed(&request->header, &header, sizeof header);
     return LPSD_OK;
 }
 
@@ -239,26 +243,22 @@ static lpsd_code transfer_find_gpu(struct transfer *transfer, struct fault *faul
 lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct request_slot *slot,
                         uint64_t ready_by, struct fault *fault)
 {
-    struct copy_layout layout = {0};
     transfer->call = call;
     transfer->slot = slot;
     transfer->ready_by = ready_by;
     transfer->gpu = NULL;
-    transfer_choose(transfer);
 
-    lpsd_code code = call->task.on_device ? transfer_find_gpu(transfer, fault) : LPSD_OK;
+    lpsd_code code = operands_list(transfer, fault);
+    if (code == LPSD_OK && call->task.on_device)
+        code = transfer_find_gpu(transfer, fault);
+    if (code == LPSD_OK && !operands_compact(&transfer->operands, &call->task))
+        code = fault_memory(fault, "a copy of the batch");
     if (code == LPSD_OK)
-        code = gathers_plan(&transfer->gathers, call, &transfer->copied, fault);
+        code = transfer_lay_out(transfer, fault);
     if (code == LPSD_OK)
-        code = transfer_lay_out(transfer, &layout, fault);
+        code = request_write(transfer, fault);
     if (code == LPSD_OK)
-        code = request_write(transfer, &layout, fault);
-    if (code != LPSD_OK)
-        return code;
-
-    /* Of the written arguments, only logits are read too. */
-    uint64_t results = transfer->written & ~argument_bit(ARGUMENT_ID(logits));
-    code = arguments_copy(transfer, transfer->copied & ~results, false, fault);
+        code = operands_copy(transfer, false, fault);
     if (code != LPSD_OK || transfer->gpu == NULL)
         return code;
     void *stream = call->task.args.cuda_stream;
@@ -268,5 +268,5 @@ lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct req
 
 lpsd_code transfer_receive(struct transfer *transfer, struct fault *fault)
 {
-    return arguments_copy(transfer, transfer->written, true, fault);
+    return operands_copy(transfer, true, fault);
 }

@@ -13,16 +13,15 @@ struct remote_buffer {
 struct transfer {
     struct call *call;
     struct request_slot *slot;
-    uint64_t ready_by;  /* the deadline for registering memory and events */
-    struct gpu *gpu;    /* of the CUDA arrays, or NULL */
-    uint64_t copied;    /* the arguments that have an entry in `copies` */
-    uint64_t written;   /* those of them that the daemon writes */
-    bool writes_caller; /* the daemon works in place on the caller's buffer */
-    struct gathers gathers;
-    lpsd_array copies[ARGUMENT_COUNT];
+    uint64_t ready_by;   /* the deadline for registering memory and events */
+    struct gpu *gpu;     /* of the CUDA arrays, or NULL */
+    bool writes_caller;  /* the daemon works in place on the caller's buffer */
+    struct area request; /* the copies on the host follow it */
+    struct area on_gpu;  /* the other copies */
+    struct operands operands;
 };
 
-/* Copies what the daemon cannot read in place, and writes slot->request. */
+/* Copies what the daemon cannot read in place, and writes the request. */
 lpsd_code transfer_send(struct transfer *transfer, struct call *call, struct request_slot *slot,
                         uint64_t ready_by, struct fault *fault);
 

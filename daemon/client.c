@@ -30,7 +30,7 @@ static void client_free(uv_handle_t *handle)
     outbox_free(&client->outbox);
     free(client);
     server->client_count--;
-    server_client_left(server);
+    server->on_client_left(server);
 }
 
 /* The peer sees the end only at client_free, when nothing more can be written to its memory. */

@@ -181,7 +181,8 @@ static lpsd_code event_resolve(const struct region_table *table, uint32_t id, st
 }
 
 lpsd_code request_resolve(const struct region_table *table, uint32_t region, uint64_t offset,
-                          struct lease *lease, struct resolved *resolved, struct fault *fault)
+                          struct lease *lease, struct resolved *resolved, uint64_t *deadline,
+                          struct fault *fault)
 {
     struct request copy;
     lpsd_code code = request_copy(table, region, offset, lease, &copy, fault);
@@ -192,7 +193,7 @@ lpsd_code request_resolve(const struct region_table *table, uint32_t region, uin
     resolved->task.op = header->op;
     resolved->task.args.size = sizeof(lpsd_batch);
     resolved->task.args.flags = header->flags;
-    resolved->deadline = header->deadline_ns ? header->deadline_ns : NO_DEADLINE;
+    *deadline = header->deadline_ns ? header->deadline_ns : NO_DEADLINE;
     if (header->event)
         code = event_resolve(table, header->event, lease, &resolved->event, fault);
     for (uint32_t i = 0; i < header->count && code == LPSD_OK; i++)

@@ -15,12 +15,12 @@ struct lease {
 
 struct resolved {
     struct task task; /* every array lies within its region, but task_check is still to come */
-    uint64_t deadline;
     struct gpu_event *event; /* may be NULL */
 };
 
 lpsd_code request_resolve(const struct region_table *table, uint32_t region, uint64_t offset,
-                          struct lease *lease, struct resolved *resolved, struct fault *fault);
+                          struct lease *lease, struct resolved *resolved, uint64_t *deadline,
+                          struct fault *fault);
 
 /* `*data` is NULL for a range of region 0. `name` is what an error calls the range. */
 lpsd_code range_resolve(const struct region_table *table, const char *name,

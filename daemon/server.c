@@ -63,7 +63,7 @@ static uint64_t grace_ms(const struct server *server)
     return quarter < MAX_GRACE_MS ? quarter : MAX_GRACE_MS;
 }
 
-void server_client_left(struct server *server)
+static void server_client_left(struct server *server)
 {
     if (server->draining && server->client_count == 0)
         uv_stop(&server->loop);
@@ -162,17 +162,12 @@ static void on_signal(uv_signal_t *handle, int number)
     }
 }
 
-bool server_is_healthy(const struct server *server, const struct scheduler_report *report)
-{
-    return report->longest_slice_ns <= server->config->stall_ms * NS_PER_MS;
-}
-
 static void on_watchdog(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;
     struct scheduler_report report;
     scheduler_report(server->scheduler, &report);
-    bool stuck = !server_is_healthy(server, &report);
+    bool stuck = !report_is_healthy(&report, server->config);
     if (!stuck)
         systemd_notify(&server->systemd, "WATCHDOG=1");
     else if (!server->stuck)
@@ -263,7 +258,10 @@ static lpsd_code server_serve(struct server *server, struct fault *fault)
 
 int server_run(const struct command_line *command, struct config *config)
 {
-    struct server server = {.command = command, .config = config, .started_at = clock_now()};
+    struct server server = {.command = command,
+                            .config = config,
+                            .started_at = clock_now(),
+                            .on_client_left = server_client_left};
     struct fault fault;
     list_init(&server.clients);
     lpsd_code code = listener_claim(&server.listener, config, &fault);

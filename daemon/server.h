@@ -30,15 +30,10 @@ struct server {
     uint64_t started_at;
     bool draining, stuck, out_of_descriptors;
     int exit_status;
+    void (*on_client_left)(struct server *server);
 };
 
 /* Serves until a signal or a fatal error, and returns the exit status. */
 int server_run(const struct command_line *command, struct config *config);
-
-/* False while some slice has run for longer than stall_ms. */
-bool server_is_healthy(const struct server *server, const struct scheduler_report *report);
-
-/* For a client's destructor. */
-void server_client_left(struct server *server);
 
 #endif

@@ -171,7 +171,7 @@ char *status_render(const struct server *server)
     struct document document = {0};
     cJSON *root = cJSON_CreateObject();
     identity_put(&document, root, server);
-    put(&document, root, "healthy", cJSON_CreateBool(server_is_healthy(server, &report)));
+    put(&document, root, "healthy", cJSON_CreateBool(report_is_healthy(&report, server->config)));
     gpu_put(&document, root, &server->backends);
     grammar_put(&document, root, &server->backends);
     limits_put(&document, root, server->config);

@@ -1,21 +1,13 @@
-/* Jobs that need the grammar service: tasks with constraints, and the calls on those. While the
- * service has a job it is one of its holders. */
+#include "daemon/scheduler/constraint.h"
+
 #include <inttypes.h>
 #include <string.h>
-
-#include "core/batch/array.h"
-#include "daemon/scheduler/state.h"
 
 #define WORD sizeof(uint32_t)
 
 static_assert((int)lpsdpb_GRAMMAR_TOKENIZER == (int)GRAMMAR_TOKENIZER &&
                   (int)lpsdpb_GRAMMAR_FORK == (int)GRAMMAR_FORK,
               "the protocol and the service number the calls alike");
-
-bool job_has_constraints(const struct job *job)
-{
-    return array_present(&job->request.task.args.constraints);
-}
 
 static void call_end(struct job *job, lpsd_code code)
 {
@@ -54,7 +46,7 @@ static void service_done(void *context, lpsd_code code)
 typedef lpsd_code service_step(struct job *job);
 
 /* Runs `step` without the lock, and lets go of the job. */
-static void service_enter(struct job *job, service_step *step)
+static void service_enter_unlocking(struct job *job, service_step *step)
 {
     struct scheduler *scheduler = job->session->scheduler;
     if (!job->grammar)
@@ -77,21 +69,10 @@ static void service_enter(struct job *job, service_step *step)
 
 /* ---- Tasks ---- */
 
-/* The array itself if it lies on the host, and otherwise a copy. */
 static lpsd_code array_on_host(struct job *job, const lpsd_array *array, lpsd_array *host)
 {
-    *host = *array;
-    size_t size = (size_t)array->rows * array->cols * lpsd_type_size(array->type);
-    if (array->place != LPSD_CUDA)
-        return LPSD_OK;
-    if (!buffer_reserve(&job->host_copy, size))
-        return fault_set(&job->fault, LPSD_NO_MEMORY, "no memory for %zu bytes of tokens", size);
-    *host = lpsd_table(job->host_copy.data, array->type, array->rows, array->cols);
-    if (size == 0)
-        return LPSD_OK;
-    struct gpu *gpu = job->session->scheduler->backends->gpu;
-    lpsd_code code = gpu_copy(gpu, host, array, NULL, &job->fault);
-    return code ? code : gpu_stream_finish(gpu, NULL, NO_DEADLINE, &job->fault);
+    return gpu_fetch(job->session->scheduler->backends->gpu, array, NULL, NO_DEADLINE,
+                     &job->host_copy, host, &job->fault);
 }
 
 static lpsd_code prepare_step(struct job *job)
@@ -102,16 +83,16 @@ static lpsd_code prepare_step(struct job *job)
         return code;
     const lpsd_array *drafts =
         task->args.draft_tokens.place == LPSD_CUDA ? &job->host_drafts : NULL;
-    return grammar_prepare(job->session->grammars, job->grammar, task, drafts,
-                           job->request.deadline, &job->fault);
+    return grammar_prepare(job->session->grammars, job->grammar, task, drafts, job->deadline,
+                           &job->fault);
 }
 
-void constraint_prepare(struct job *job)
+void constraint_prepare_unlocking(struct job *job)
 {
-    service_enter(job, prepare_step);
+    service_enter_unlocking(job, prepare_step);
 }
 
-void constraint_commit(struct job *job)
+void constraint_commit_unlocking(struct job *job)
 {
     const lpsd_batch *args = &job->request.task.args;
     if (!task_commits(&job->request.task))
@@ -149,7 +130,7 @@ static lpsd_code call_resolve(struct job *job, const lpsdpb_Grammar *message)
                                   .handle = message->handle,
                                   .count = message->count,
                                   .text_len = message->text.size};
-    job->request.deadline = message->deadline_ns ? message->deadline_ns : NO_DEADLINE;
+    job->deadline = message->deadline_ns ? message->deadline_ns : NO_DEADLINE;
     void *text;
     void *tokens;
     void *lens;
@@ -167,40 +148,22 @@ static lpsd_code call_resolve(struct job *job, const lpsdpb_Grammar *message)
 
 static lpsd_code call_step(struct job *job)
 {
-    return grammar_call(job->session->grammars, job->grammar, &job->call, job->request.deadline,
+    return grammar_call(job->session->grammars, job->grammar, &job->call, job->deadline,
                         &job->fault);
 }
 
 void session_grammar(struct session *session, uint64_t id, const lpsdpb_Grammar *call)
 {
     scheduler_lock(session->scheduler);
-    struct job *job = job_new(session, id);
+    struct job *job = job_new(session, id, call->op == GRAMMAR_CLOSE);
     if (job) {
         job->is_grammar_call = true;
-        /* A close ends at once, and refusing it would leak the handle. Clients do not await it, so
-         * it must not take the place of a request that the ring brings meanwhile. */
-        session->closing_handle = call->op == GRAMMAR_CLOSE;
-        if (session->closing_handle)
-            job->code = LPSD_OK;
         if (job->code == LPSD_OK && call_resolve(job, call) != LPSD_OK)
             job_fail(job, job->fault.code, job->fault.message);
         if (job->code == LPSD_OK)
-            service_enter(job, call_step);
+            service_enter_unlocking(job, call_step);
         else
             job_release(job);
-        session->closing_handle = false;
     }
     scheduler_unlock(session->scheduler);
-}
-
-void constraint_fill_reply(const struct job *job, lpsdpb_Reply *reply)
-{
-    const struct grammar_call *call = &job->call;
-    reply->count = job->out_words;
-    reply->has_grammar = true;
-    reply->grammar = (lpsdpb_GrammarResult){.opened = call->opened,
-                                            .vocab = call->vocab,
-                                            .position = call->position,
-                                            .accepting = call->accepting,
-                                            .done = call->done};
 }

@@ -1,9 +1,11 @@
-/* One launch for whatever is queued, across clients. One thread at a time is in here. */
+#include "daemon/scheduler/gpu_queue.h"
+
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/constraint.h"
+#include "daemon/scheduler/slice.h"
 
 #define LAUNCH_JOBS 256
 #define LAUNCH_SLICES 4 /* full ones, so that a launch stays short */
@@ -108,11 +110,11 @@ static void launcher_pause(uint64_t waited_ns, bool polling)
     (void)nanosleep(&nap, NULL);
 }
 
-static void entry_finish(struct launch_entry *entry)
+static void entry_finish_unlocking(struct launch_entry *entry)
 {
     struct job *job = entry->job;
     if (entry->code == LPSD_OK && job->code == LPSD_OK && job->stage == JOB_UNMASKED) {
-        constraint_prepare(job);
+        constraint_prepare_unlocking(job);
         return;
     }
     if (entry->code == LPSD_OK) {
@@ -123,10 +125,10 @@ static void entry_finish(struct launch_entry *entry)
     }
     if (job->code == LPSD_OK && job->next < job->request.task.count)
         queue_add(job, QUEUE_GPU);
-    slice_end(job, job->next - entry->begin, entry->statuses);
+    slice_end_unlocking(job, job->next - entry->begin, entry->statuses);
 }
 
-void gpu_queue_turn(struct scheduler *scheduler)
+void gpu_queue_turn_unlocking(struct scheduler *scheduler)
 {
     struct gpu_launcher *launcher = scheduler->gpu_launcher;
     struct gpu *gpu = scheduler->backends->gpu;
@@ -144,7 +146,7 @@ void gpu_queue_turn(struct scheduler *scheduler)
 
     scheduler_lock(scheduler);
     for (size_t i = 0; i < launcher->count; i++)
-        entry_finish(&launcher->entries[i]);
+        entry_finish_unlocking(&launcher->entries[i]);
     scheduler->gpu_busy = false;
     if (gpu_is_lost(gpu))
         scheduler->alert(scheduler->context);

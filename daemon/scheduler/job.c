@@ -1,10 +1,9 @@
-/* A request's life, from its admission to its answer. */
+#include "daemon/scheduler/job.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-
-#include "daemon/scheduler/state.h"
 
 static struct job *job_reuse(struct session *session)
 {
@@ -16,7 +15,7 @@ static struct job *job_reuse(struct session *session)
     return job;
 }
 
-struct job *job_new(struct session *session, uint64_t id)
+struct job *job_new(struct session *session, uint64_t id, bool closing_handle)
 {
     struct scheduler *scheduler = session->scheduler;
     struct job *job = job_reuse(session);
@@ -26,6 +25,7 @@ struct job *job_new(struct session *session, uint64_t id)
     }
     job->session = session;
     job->id = id;
+    job->closing_handle = closing_handle;
     job->admitted_at = clock_now();
     job->holders = 1;
     list_init(&job->turn);
@@ -36,7 +36,11 @@ struct job *job_new(struct session *session, uint64_t id)
     scheduler->in_flight++;
     scheduler_note_activity(session, job->admitted_at);
 
-    uint32_t others = session->in_flight - 1 - session->closing_handle;
+    /* A close ends at once, and refusing it would leak the handle. Clients do not await it, so it
+     * must not take the place of a request that the ring brings meanwhile. */
+    if (closing_handle)
+        return job;
+    uint32_t others = session->limited++;
     if (scheduler->draining) {
         job_fail(job, LPSD_UNAVAILABLE, "the daemon is shutting down");
     } else if (others >= scheduler->limits.max_requests) {
@@ -52,20 +56,20 @@ struct job *job_new(struct session *session, uint64_t id)
 void job_free(struct job *job)
 {
     grammar_job_free(job->grammar);
-    free(job->status.data);
-    free(job->host_copy.data);
+    bytes_free(&job->status);
+    bytes_free(&job->host_copy);
     free(job);
 }
 
 void job_admit(struct session *session, const struct submission *submission, bool from_ring)
 {
-    struct job *job = job_new(session, submission->id);
+    struct job *job = job_new(session, submission->id, false);
     if (!job)
         return;
     job->from_ring = from_ring;
     if (job->code == LPSD_OK) {
         lpsd_code code = request_resolve(&session->table, submission->region, submission->offset,
-                                         &job->lease, &job->request, &job->fault);
+                                         &job->lease, &job->request, &job->deadline, &job->fault);
         if (code)
             job_fail(job, code, job->fault.message);
         else
@@ -96,7 +100,7 @@ void job_cancel(struct job *job, lpsd_code code, const char *cause)
 
 bool job_is_live(struct job *job, uint64_t now)
 {
-    if (now >= job->request.deadline)
+    if (now >= job->deadline)
         job_fail(job, LPSD_TIMEOUT, "the deadline passed before the daemon finished the request");
     return job->code == LPSD_OK;
 }
@@ -121,6 +125,7 @@ static void job_answer(struct job *job)
         grammar_finish(job->grammar);
     if (job->from_ring)
         job_complete_on_ring(job);
+    session->limited -= !job->closing_handle;
     session->in_flight--;
     scheduler->in_flight--;
     if (!job->is_grammar_call) {
@@ -140,6 +145,18 @@ void job_release(struct job *job)
         job_answer(job);
 }
 
+static void grammar_reply_fill(const struct job *job, lpsdpb_Reply *reply)
+{
+    const struct grammar_call *call = &job->call;
+    reply->count = job->out_words;
+    reply->has_grammar = true;
+    reply->grammar = (lpsdpb_GrammarResult){.opened = call->opened,
+                                            .vocab = call->vocab,
+                                            .position = call->position,
+                                            .accepting = call->accepting,
+                                            .done = call->done};
+}
+
 bool job_deliver(struct job *job)
 {
     struct outbox *outbox = job->session->outbox;
@@ -152,7 +169,7 @@ bool job_deliver(struct job *job)
         lpsdpb_Reply reply = {.id = job->id};
         reply_set_code(&reply, job->code, job->cause);
         if (job->is_grammar_call && job->code == LPSD_OK)
-            constraint_fill_reply(job, &reply);
+            grammar_reply_fill(job, &reply);
         sent = outbox_post(outbox, &reply, NO_FD);
     }
     grammar_finish(job->grammar);

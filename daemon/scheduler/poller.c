@@ -1,14 +1,13 @@
-/* How threads learn of requests: by polling the watched rings, and by the doorbells of the rest.
- *
- * The last thread to stop polling hands every ring back to its doorbell. The spinner reads rings
+/* The last thread to stop polling hands every ring back to its doorbell. The spinner reads rings
  * without the lock, so none leaves `watched`, which keeps it mapped, while there is a spinner. */
+#include "daemon/scheduler/poller.h"
+
 #include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/job.h"
 #include "proto/spinner.h"
 
 #define ALARM_BIT (UINT64_C(1) << 32) /* in an event's data, above the descriptor */
@@ -18,6 +17,11 @@
 /* Between scans by busy threads. A scan at every turn would cost the square of the clients. */
 #define SCAN_NS_PER_RING 200
 #define TURNS_PER_CHECK 128 /* of a spin, between looks at the doorbells */
+
+struct ring_cursor {
+    struct ring *ring;
+    uint32_t taken;
+};
 
 /* A new eventfd in the epoll set, or NO_FD. */
 static int bell_new(const struct poller *poller, uint64_t tag)
@@ -55,21 +59,21 @@ void poller_close(struct poller *poller)
     if (poller->epoll >= 0)
         close(poller->epoll);
     free(poller->alarms);
-    free(poller->by_doorbell);
-    free(poller->cursors);
+    bytes_free(&poller->by_doorbell);
+    bytes_free(&poller->cursors);
 }
 
-static bool doorbells_reserve(struct poller *poller, size_t count)
+static struct session **doorbell_owner(const struct poller *poller, int fd)
 {
-    size_t old = poller->doorbell_capacity;
-    if (count <= old)
-        return true;
-    struct session **grown = reallocarray(poller->by_doorbell, 2 * count, sizeof(struct session *));
-    if (!grown)
-        return false;
-    memset(grown + old, 0, (2 * count - old) * sizeof(struct session *));
-    poller->by_doorbell = grown;
-    poller->doorbell_capacity = 2 * count;
+    return (struct session **)poller->by_doorbell.data + fd;
+}
+
+static bool doorbells_reserve(struct bytes *table, int fd)
+{
+    static const struct session *const nobody;
+    while (table->size <= (size_t)fd * sizeof(struct session *))
+        if (!bytes_append(table, (const void *)&nobody, sizeof(struct session *)))
+            return false;
     return true;
 }
 
@@ -79,11 +83,11 @@ lpsd_code poller_add_ring(struct session *session, struct region *region, struct
     int fd = bell_new(poller, 0);
     if (fd < 0)
         return fault_errno(fault, LPSD_BUSY, "the daemon cannot create a doorbell");
-    if (!doorbells_reserve(poller, (size_t)fd + 1)) {
+    if (!doorbells_reserve(&poller->by_doorbell, fd)) {
         close(fd);
         return fault_set(fault, LPSD_NO_MEMORY, "the daemon has no memory for a ring");
     }
-    poller->by_doorbell[fd] = session;
+    *doorbell_owner(poller, fd) = session;
     struct ring_link *link = &session->link;
     link->ring = region->data;
     link->region = region;
@@ -101,10 +105,9 @@ void poller_remove_ring(struct session *session)
     struct ring_link *link = &session->link;
     /* The client's copy of the descriptor would keep it in the set. */
     (void)epoll_ctl(poller->epoll, EPOLL_CTL_DEL, link->doorbell, NULL);
-    poller->by_doorbell[link->doorbell] = NULL;
+    *doorbell_owner(poller, link->doorbell) = NULL;
     close(link->doorbell);
-    struct lease lease = {1, {link->region}};
-    session_release(session, &lease);
+    session_release_region(session, link->region);
     link->ring = NULL;
     poller->ring_count--;
 }
@@ -117,12 +120,6 @@ void poller_admit(struct session *session, uint32_t limit)
     struct submission submission;
     for (uint32_t i = 0; i < limit && ring_take(link->ring, &link->taken, &submission); i++)
         job_admit(session, &submission, true);
-}
-
-void poller_interrupt(struct poller *poller)
-{
-    if (poller->spinning)
-        atomic_fetch_add_explicit(&poller->changes, 1, memory_order_relaxed);
 }
 
 void poller_watch(struct session *session)
@@ -174,8 +171,8 @@ static void events_handle(struct poller *poller, const struct epoll_event *event
         int fd = (int)(uint32_t)events[i].data.u64;
         if (events[i].data.u64 & ALARM_BIT)
             alarm_heard(poller, fd);
-        else if (poller->by_doorbell[fd]) /* the session may have gone since */
-            poller_watch(poller->by_doorbell[fd]);
+        else if (*doorbell_owner(poller, fd)) /* the session may have gone since */
+            poller_watch(*doorbell_owner(poller, fd));
     }
 }
 
@@ -219,14 +216,9 @@ void poller_hand_over(struct scheduler *scheduler)
 /* Copies the watched rings for the spinner. False without memory. */
 static bool cursors_fill(struct poller *poller)
 {
-    if (poller->watched_count > poller->cursor_capacity) {
-        free(poller->cursors);
-        poller->cursors = calloc(2 * poller->watched_count, sizeof *poller->cursors);
-        poller->cursor_capacity = poller->cursors ? 2 * poller->watched_count : 0;
-        if (!poller->cursors)
-            return false;
-    }
-    struct ring_cursor *cursor = poller->cursors;
+    if (!bytes_reserve(&poller->cursors, poller->watched_count * sizeof(struct ring_cursor)))
+        return false;
+    struct ring_cursor *cursor = poller->cursors.data;
     foreach (node, &poller->watched) {
         const struct ring_link *link = LIST_ITEM(node, struct ring_link, watch);
         *cursor++ = (struct ring_cursor){link->ring, link->taken};
@@ -243,7 +235,7 @@ static bool cursors_any_ready(const struct ring_cursor *cursors, size_t count)
 }
 
 /* True if something happened before the time was up. */
-static bool poller_spin(struct scheduler *scheduler)
+static bool poller_spin_unlocking(struct scheduler *scheduler)
 {
     struct poller *poller = &scheduler->poller;
     uint64_t ns = scheduler->limits.poll ? NO_DEADLINE : scheduler->limits.spin_us * NS_PER_US;
@@ -265,7 +257,8 @@ static bool poller_spin(struct scheduler *scheduler)
     do {
         if (deaf && spinner.turns % TURNS_PER_CHECK == TURNS_PER_CHECK - 1)
             rung = epoll_wait(poller->epoll, &event, 1, 0);
-        found = rung > 0 || poller->changes != changes || cursors_any_ready(poller->cursors, count);
+        found = rung > 0 || poller->changes != changes ||
+                cursors_any_ready(poller->cursors.data, count);
     } while (!found && spinner_turn(&spinner));
 
     scheduler_lock(scheduler);
@@ -274,13 +267,13 @@ static bool poller_spin(struct scheduler *scheduler)
     return found || poller->changes != changes;
 }
 
-void poller_wait(struct scheduler *scheduler)
+void poller_wait_unlocking(struct scheduler *scheduler)
 {
     struct poller *poller = &scheduler->poller;
-    if (!poller->spinning && poller_spin(scheduler))
+    if (!poller->spinning && poller_spin_unlocking(scheduler))
         return;
     if (!poller->spinning && !rings_unwatch(poller)) {
-        scheduler_give_way(scheduler);
+        scheduler_yield_unlocking(scheduler);
         return;
     }
     poller->sleepers++;

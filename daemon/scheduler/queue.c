@@ -1,6 +1,8 @@
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/queue.h"
 
-/* It must not change while the job is queued. */
+#include "daemon/scheduler/job.h"
+
+/* What the job adds to cpu_slices, which must not change while the job is queued. */
 static uint64_t slices_left(const struct job *job)
 {
     if (job->queue != QUEUE_CPU)

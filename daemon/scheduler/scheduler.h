@@ -4,6 +4,7 @@
 #ifndef LPSD_SCHEDULER_H
 #define LPSD_SCHEDULER_H
 
+#include "core/base/clock.h"
 #include "daemon/backends.h"
 #include "daemon/outbox.h"
 #include "daemon/region.h"
@@ -45,6 +46,13 @@ struct scheduler_report {
 };
 
 void scheduler_report(struct scheduler *scheduler, struct scheduler_report *report);
+
+/* False while some slice has run for longer than stall_ms. */
+static inline bool report_is_healthy(const struct scheduler_report *report,
+                                     const struct config *config)
+{
+    return report->longest_slice_ns <= config->stall_ms * NS_PER_MS;
+}
 
 /* ---- Sessions ---- */
 

@@ -1,8 +1,10 @@
+#include "daemon/scheduler/session.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/job.h"
 
 struct session *session_new(struct scheduler *scheduler, struct outbox *outbox, void *context)
 {
@@ -31,27 +33,6 @@ struct session *session_new(struct scheduler *scheduler, struct outbox *outbox, 
     return session;
 }
 
-void session_mark_changed(struct session *session)
-{
-    struct scheduler *scheduler = session->scheduler;
-    list_append(&scheduler->changed, &session->changed);
-    scheduler->alert(scheduler->context);
-}
-
-static void region_release(struct session *session, struct region *region)
-{
-    if (--region->users > 0)
-        return;
-    list_append(&session->unused, &region->node);
-    session_mark_changed(session);
-}
-
-void session_release(struct session *session, struct lease *lease)
-{
-    while (lease->count > 0)
-        region_release(session, lease->regions[--lease->count]);
-}
-
 void session_cancel_all(struct session *session, const char *cause)
 {
     foreach (node, &session->jobs)
@@ -67,7 +48,7 @@ void session_close(struct session *session)
     session->closed = true;
     session_cancel_all(session, "the connection was closed");
     for (size_t i = 0; i < session->table.count; i++)
-        region_release(session, session->table.regions[i]);
+        session_release_region(session, session->table.regions[i]);
     region_table_free(&session->table);
     poller_interrupt(&scheduler->poller);
     session_mark_changed(session);
@@ -198,7 +179,7 @@ lpsd_code session_remove_region(struct session *session, uint64_t id, uint64_t k
     poller_admit(session, RING_SLOTS); /* what was submitted first may still use it */
     region_remove(&session->table, region);
     region->removal = id;
-    region_release(session, region);
+    session_release_region(session, region);
     scheduler_unlock(session->scheduler);
     return LPSD_OK;
 }

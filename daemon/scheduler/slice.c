@@ -1,9 +1,9 @@
-/* How a job is cut into turns, and what surrounds each of them on either queue. */
-#include <stdlib.h>
+#include "daemon/scheduler/slice.h"
+
 #include <sys/random.h>
 
 #include "core/batch/array.h"
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/constraint.h"
 
 /* Work is counted in logits read. */
 #define OUTPUT_OVERHEAD 256
@@ -11,16 +11,6 @@
 #define CPU_SLICE_WORK (UINT64_C(1) << 17)
 #define GPU_SLICE_WORK (UINT64_C(1) << 26)
 #define STAGED_SLICE_WORK (UINT64_C(1) << 22) /* host rows, which cross the bus */
-
-bool buffer_reserve(struct buffer *buffer, size_t size)
-{
-    if (size <= buffer->size)
-        return true;
-    free(buffer->data);
-    buffer->data = malloc(size);
-    buffer->size = buffer->data ? size : 0;
-    return buffer->data;
-}
 
 static uint64_t position_work(const lpsd_batch *args)
 {
@@ -47,7 +37,7 @@ static lpsd_code defaults_fill(struct job *job)
     }
     /* Failed rows are counted even if the client does not ask, unless that needs a GPU copy. */
     if (!array_present(&task->args.status) && !task->on_device) {
-        if (!buffer_reserve(&job->status, task->count * sizeof(int32_t)))
+        if (!bytes_reserve(&job->status, task->count * sizeof(int32_t)))
             return fault_set(&job->fault, LPSD_NO_MEMORY, "no memory for %u statuses", task->count);
         task->args.status = lpsd_column(job->status.data, LPSD_I32, task->count);
     }
@@ -85,15 +75,15 @@ void slice_count(const struct job *job, uint32_t begin, uint32_t end,
     }
 }
 
-void slice_end(struct job *job, uint32_t outputs, const uint32_t statuses[STATUS_COUNT])
+void slice_end_unlocking(struct job *job, uint32_t outputs, const uint32_t statuses[STATUS_COUNT])
 {
     for (size_t status = 0; status < STATUS_COUNT; status++)
         job->statuses[status] += statuses[status];
     job->finished += outputs;
     bool last = job->code == LPSD_OK && job->finished == job->request.task.count;
     if (last && job_has_constraints(job))
-        constraint_commit(job);
-    /* Its next request is likely to follow at once, and this thread is about to look. */
+        constraint_commit_unlocking(job);
+    /* The client's next request is likely to follow at once, and this thread is about to look. */
     if (last && job->from_ring)
         poller_watch(job->session);
     job_release(job);

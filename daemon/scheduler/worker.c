@@ -1,5 +1,8 @@
-/* A sampling thread. It polls the rings itself, so a request crosses no second thread. */
-#include "daemon/scheduler/state.h"
+#include "daemon/scheduler/worker.h"
+
+#include "daemon/scheduler/constraint.h"
+#include "daemon/scheduler/gpu_queue.h"
+#include "daemon/scheduler/slice.h"
 
 /* What a thread found while it had no lock. */
 struct slice {
@@ -28,14 +31,14 @@ static void slice_run(struct sampling_thread *worker, const struct job *job, str
         slice_count(job, slice->begin, slice->end, slice->statuses);
 }
 
-static void slice_finish(struct job *job, const struct slice *slice)
+static void slice_finish_unlocking(struct job *job, const struct slice *slice)
 {
     if (slice->code)
         job_fail(job, slice->code, slice->cause);
-    slice_end(job, slice->end - slice->begin, slice->statuses);
+    slice_end_unlocking(job, slice->end - slice->begin, slice->statuses);
 }
 
-static void ready_turn(struct sampling_thread *worker, struct job *job)
+static void ready_turn_unlocking(struct sampling_thread *worker, struct job *job)
 {
     uint32_t left = job->request.task.count - job->next;
     struct slice slice = {.begin = job->next};
@@ -46,18 +49,18 @@ static void ready_turn(struct sampling_thread *worker, struct job *job)
     lock_drop(worker->scheduler, job);
     slice_run(worker, job, &slice);
     scheduler_lock(worker->scheduler);
-    slice_finish(job, &slice);
+    slice_finish_unlocking(job, &slice);
 }
 
 /* Sends a checked job on to whatever it needs next, and lets go of it. */
-static void job_route(struct job *job, enum backend_queue queue)
+static void job_route_unlocking(struct job *job, enum backend_queue queue)
 {
     const struct task *task = &job->request.task;
     if (job->code != LPSD_OK || task->count == 0) {
         job_release(job);
     } else if (job_has_constraints(job) && task->args.draft_tokens.place != LPSD_CUDA) {
         job->queue = queue;
-        constraint_prepare(job);
+        constraint_prepare_unlocking(job);
     } else {
         job->stage = job_has_constraints(job) ? JOB_UNMASKED : JOB_READY;
         queue_add(job, queue);
@@ -66,7 +69,7 @@ static void job_route(struct job *job, enum backend_queue queue)
 }
 
 /* Checks the job, and runs it in the same turn if one slice is all that it needs. */
-static void first_turn(struct sampling_thread *worker, struct job *job)
+static void first_turn_unlocking(struct sampling_thread *worker, struct job *job)
 {
     const struct task *task = &job->request.task;
     lock_drop(worker->scheduler, job);
@@ -83,23 +86,23 @@ static void first_turn(struct sampling_thread *worker, struct job *job)
     job->slice = outputs;
     job->next = slice.end;
     if (slice.code || slice.end > 0)
-        slice_finish(job, &slice);
+        slice_finish_unlocking(job, &slice);
     else
-        job_route(job, queue);
+        job_route_unlocking(job, queue);
 }
 
-static void cpu_turn(struct sampling_thread *worker, uint64_t now)
+static void cpu_turn_unlocking(struct sampling_thread *worker, uint64_t now)
 {
     struct scheduler *scheduler = worker->scheduler;
     struct job *job = queue_take(scheduler, QUEUE_CPU);
     scheduler->cpu_busy++;
     if (!job_is_live(job, now)) {
         job_release(job);
-        scheduler_give_way(scheduler);
+        scheduler_yield_unlocking(scheduler);
     } else if (job->stage == JOB_UNCHECKED) {
-        first_turn(worker, job);
+        first_turn_unlocking(worker, job);
     } else {
-        ready_turn(worker, job);
+        ready_turn_unlocking(worker, job);
     }
     scheduler->cpu_busy--;
 }
@@ -121,12 +124,12 @@ void *worker_main(void *context)
             poller_scan(scheduler, now);
         worker->busy_since = now;
         if (gpu_has_turn(scheduler)) {
-            gpu_queue_turn(scheduler);
+            gpu_queue_turn_unlocking(scheduler);
         } else if (cpu_has_turn(scheduler)) {
-            cpu_turn(worker, now);
+            cpu_turn_unlocking(worker, now);
         } else {
             worker->busy_since = 0;
-            poller_wait(scheduler);
+            poller_wait_unlocking(scheduler);
         }
         worker->busy_since = 0;
     }

@@ -2,34 +2,27 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/base/bytes.h"
 #include "core/base/thread.h"
 
 #define MAX_CLOSERS 16 /* threads, each of which ends when nothing is left to close */
 
-struct litter {
-    struct litter *next;
-    int fd;
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct litter *pending;
+static struct bytes pending; /* a stack of the descriptors to close */
 static unsigned closers;
 
 static void *closer_main(void *unused)
 {
     (void)unused;
     pthread_mutex_lock(&lock);
-    while (pending) {
-        struct litter *litter = pending;
-        pending = litter->next;
+    while (pending.size > 0) {
+        pending.size -= sizeof(int);
+        int fd = *(int *)bytes_end(&pending);
         pthread_mutex_unlock(&lock);
-        close(litter->fd);
-        free(litter);
+        close(fd);
         pthread_mutex_lock(&lock);
     }
     closers--;
@@ -39,14 +32,9 @@ static void *closer_main(void *unused)
 
 static void close_later(int fd)
 {
-    struct litter *litter = malloc(sizeof *litter);
-    if (!litter) {
-        close(fd);
-        return;
-    }
     pthread_mutex_lock(&lock);
-    *litter = (struct litter){pending, fd};
-    pending = litter;
+    if (!bytes_append(&pending, &fd, sizeof fd))
+        close(fd);
     pthread_t thread;
     if (closers < MAX_CLOSERS && thread_spawn(&thread, closer_main, NULL) == 0) {
         pthread_detach(thread);

@@ -1,12 +1,9 @@
 #include "daemon/region.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "proto/memfd.h"
-
-#define FIRST_CAPACITY 8
 
 lpsd_code region_map_host(struct region *region, int fd, uint64_t size, bool writable,
                           struct fault *fault)
@@ -44,55 +41,4 @@ void region_free(struct region *region)
     gpu_memory_free(region->memory);
     gpu_event_free(region->event);
     free(region);
-}
-
-/* The first place whose key is not below `key`. */
-static size_t table_search(const struct region_table *table, uint64_t key)
-{
-    size_t low = 0;
-    size_t high = table->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (table->regions[middle]->key < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-struct region *region_find(const struct region_table *table, uint64_t key)
-{
-    size_t at = table_search(table, key);
-    return at < table->count && table->regions[at]->key == key ? table->regions[at] : NULL;
-}
-
-bool region_insert(struct region_table *table, struct region *region)
-{
-    if (table->count == table->capacity) {
-        size_t capacity = table->capacity ? 2 * table->capacity : FIRST_CAPACITY;
-        struct region **grown = reallocarray(table->regions, capacity, sizeof(struct region *));
-        if (!grown)
-            return false;
-        table->regions = grown;
-        table->capacity = capacity;
-    }
-    size_t at = table_search(table, region->key);
-    memmove(table->regions + at + 1, table->regions + at,
-            (table->count++ - at) * sizeof(struct region *));
-    table->regions[at] = region;
-    return true;
-}
-
-void region_remove(struct region_table *table, const struct region *region)
-{
-    size_t at = table_search(table, region->key);
-    memmove(table->regions + at, table->regions + at + 1,
-            (--table->count - at) * sizeof(struct region *));
-}
-
-void region_table_free(struct region_table *table)
-{
-    free(table->regions);
-    *table = (struct region_table){0};
 }

@@ -2,6 +2,7 @@
 #ifndef LPSD_REGION_H
 #define LPSD_REGION_H
 
+#include "core/base/sorted.h"
 #include "daemon/list.h"
 #include "kernels/cuda/gpu.h"
 
@@ -36,18 +37,5 @@ lpsd_code region_map_device(struct region *region, struct gpu *gpu, const struct
 
 /* Unmaps and frees it. NULL is allowed. */
 void region_free(struct region *region);
-
-/* Starts zeroed. */
-struct region_table {
-    struct region **regions; /* by key */
-    size_t count, capacity;
-};
-
-struct region *region_find(const struct region_table *table, uint64_t key); /* NULL if none */
-bool region_insert(struct region_table *table, struct region *region); /* false without memory */
-void region_remove(struct region_table *table, const struct region *region);
-
-/* The regions are not freed. */
-void region_table_free(struct region_table *table);
 
 #endif

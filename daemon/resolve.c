@@ -29,10 +29,10 @@ static void lease_add(struct lease *lease, struct region *region)
     region->users++;
 }
 
-static lpsd_code access_resolve(const struct region_table *table, const struct access *access,
+static lpsd_code access_resolve(const struct sorted *table, const struct access *access,
                                 struct lease *lease, void **data, struct fault *fault)
 {
-    struct region *region = region_find(table, region_key(access->region, false));
+    struct region *region = sorted_find(table, region_key(access->region, false));
     const char *wrong = NULL;
     if (!region)
         wrong = "is not registered on this connection";
@@ -53,9 +53,8 @@ static lpsd_code access_resolve(const struct region_table *table, const struct a
     return LPSD_OK;
 }
 
-lpsd_code range_resolve(const struct region_table *table, const char *name,
-                        const lpsdpb_Range *range, bool written, struct lease *lease, void **data,
-                        struct fault *fault)
+lpsd_code range_resolve(const struct sorted *table, const char *name, const lpsdpb_Range *range,
+                        bool written, struct lease *lease, void **data, struct fault *fault)
 {
     *data = NULL;
     if (range->region == 0 && range->size == 0)
@@ -90,7 +89,7 @@ static lpsd_code header_check(const struct request_header *header, struct fault 
     return LPSD_OK;
 }
 
-static lpsd_code request_copy(const struct region_table *table, uint32_t region, uint64_t offset,
+static lpsd_code request_copy(const struct sorted *table, uint32_t region, uint64_t offset,
                               struct lease *lease, struct request *copy, struct fault *fault)
 {
     if (offset % REQUEST_ALIGN)
@@ -135,7 +134,7 @@ static lpsd_code argument_check(const struct request_argument *argument, const s
     return LPSD_OK;
 }
 
-static lpsd_code argument_resolve(const struct region_table *table,
+static lpsd_code argument_resolve(const struct sorted *table,
                                   const struct request_argument *argument, struct lease *lease,
                                   struct task *task, struct fault *fault)
 {
@@ -168,10 +167,10 @@ static lpsd_code argument_resolve(const struct region_table *table,
     return access_resolve(table, &access, lease, &array->data, fault);
 }
 
-static lpsd_code event_resolve(const struct region_table *table, uint32_t id, struct lease *lease,
+static lpsd_code event_resolve(const struct sorted *table, uint32_t id, struct lease *lease,
                                struct gpu_event **event, struct fault *fault)
 {
-    struct region *region = region_find(table, region_key(id, true));
+    struct region *region = sorted_find(table, region_key(id, true));
     if (!region)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
                          "event %" PRIu32 " is not registered on this connection", id);
@@ -180,7 +179,7 @@ static lpsd_code event_resolve(const struct region_table *table, uint32_t id, st
     return LPSD_OK;
 }
 
-lpsd_code request_resolve(const struct region_table *table, uint32_t region, uint64_t offset,
+lpsd_code request_resolve(const struct sorted *table, uint32_t region, uint64_t offset,
                           struct lease *lease, struct resolved *resolved, uint64_t *deadline,
                           struct fault *fault)
 {

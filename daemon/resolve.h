@@ -18,13 +18,12 @@ struct resolved {
     struct gpu_event *event; /* may be NULL */
 };
 
-lpsd_code request_resolve(const struct region_table *table, uint32_t region, uint64_t offset,
+lpsd_code request_resolve(const struct sorted *table, uint32_t region, uint64_t offset,
                           struct lease *lease, struct resolved *resolved, uint64_t *deadline,
                           struct fault *fault);
 
 /* `*data` is NULL for a range of region 0. `name` is what an error calls the range. */
-lpsd_code range_resolve(const struct region_table *table, const char *name,
-                        const lpsdpb_Range *range, bool written, struct lease *lease, void **data,
-                        struct fault *fault);
+lpsd_code range_resolve(const struct sorted *table, const char *name, const lpsdpb_Range *range,
+                        bool written, struct lease *lease, void **data, struct fault *fault);
 
 #endif

@@ -1,61 +1,15 @@
 #include "clients/lib/buffer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "clients/lib/core.h"
 
-#define ENTRY_SIZE sizeof(struct buffer *)
-
-static struct buffer **table_entry(const struct bytes *table, size_t at)
-{
-    return (struct buffer **)table->data + at;
-}
-
-/* How many buffers start at or before `address`. */
-static size_t table_rank(const struct bytes *table, const void *address)
-{
-    size_t low = 0;
-    size_t high = table->size / ENTRY_SIZE;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if ((uintptr_t)(*table_entry(table, middle))->data <= (uintptr_t)address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static bool table_insert(struct bytes *table, struct buffer *buffer)
-{
-    if (!bytes_reserve(table, ENTRY_SIZE))
-        return false;
-    size_t at = table_rank(table, buffer->data);
-    memmove(table_entry(table, at + 1), table_entry(table, at), table->size - at * ENTRY_SIZE);
-    *table_entry(table, at) = buffer;
-    table->size += ENTRY_SIZE;
-    return true;
-}
-
-static struct buffer *table_remove(struct bytes *table, const void *data)
-{
-    size_t after = table_rank(table, data);
-    struct buffer *buffer = after > 0 ? *table_entry(table, after - 1) : NULL;
-    if (buffer == NULL || buffer->data != data)
-        return NULL;
-    memmove(table_entry(table, after - 1), table_entry(table, after),
-            table->size - after * ENTRY_SIZE);
-    table->size -= ENTRY_SIZE;
-    return buffer;
-}
-
 struct buffer *buffer_hold(lpsd_sampler *sampler, const lpsd_array *array)
 {
-    size_t after = table_rank(&sampler->buffers, array->data);
+    size_t after = sorted_rank(&sampler->buffers, (uintptr_t)array->data);
     if (after == 0)
         return NULL;
-    struct buffer *buffer = *table_entry(&sampler->buffers, after - 1);
+    struct buffer *buffer = sorted_at(&sampler->buffers, after - 1)->value;
     size_t offset = (uintptr_t)array->data - (uintptr_t)buffer->data;
     if (offset >= buffer->bytes || array_span(array) > buffer->bytes - offset ||
         (array->place == LPSD_HOST) != (buffer->device == LPSD_DEVICE_HOST))
@@ -74,9 +28,9 @@ void buffer_release(lpsd_sampler *sampler, struct buffer *buffer)
 
 void buffers_destroy(lpsd_sampler *sampler)
 {
-    for (size_t at = 0; at < sampler->buffers.size / ENTRY_SIZE; at++)
-        buffer_release(sampler, *table_entry(&sampler->buffers, at));
-    bytes_free(&sampler->buffers);
+    for (size_t at = 0; at < sorted_count(&sampler->buffers); at++)
+        buffer_release(sampler, sorted_at(&sampler->buffers, at)->value);
+    bytes_free(&sampler->buffers.entries);
 }
 
 static lpsd_code buffer_new(lpsd_sampler *sampler, size_t bytes, int device, void **data,
@@ -95,7 +49,7 @@ static lpsd_code buffer_new(lpsd_sampler *sampler, size_t bytes, int device, voi
     }
 
     sampler_lock(sampler);
-    bool listed = table_insert(&sampler->buffers, buffer);
+    bool listed = sorted_insert(&sampler->buffers, (uintptr_t)buffer->data, buffer);
     sampler_unlock(sampler);
     if (!listed) {
         buffer_release(sampler, buffer);
@@ -133,7 +87,7 @@ lpsd_code lpsd_free(lpsd_sampler *sampler, void *data)
         return code;
 
     sampler_lock(sampler);
-    struct buffer *buffer = table_remove(&sampler->buffers, data);
+    struct buffer *buffer = sorted_remove(&sampler->buffers, (uintptr_t)data);
     sampler_unlock(sampler);
     if (buffer == NULL)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,

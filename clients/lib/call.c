@@ -56,8 +56,7 @@ static void descriptor_update(lpsd_sampler *sampler)
     int source = -1;
     const struct call *call = LIST_FIRST(&sampler->calls.watched);
     for (; call != NULL; call = LIST_NEXT(call, link)) {
-        uint64_t own = call->ended ? 0 : call->deadline;
-        due = own < due ? own : due;
+        due = clock_earlier(due, call->ended ? 0 : call->deadline);
         source = call->ended ? source : call->wake_fd;
     }
     descriptor_set_source(&sampler->descriptor, source);

@@ -10,6 +10,7 @@
 #include "clients/lib/descriptor.h"
 #include "clients/lib/input.h"
 #include "clients/lib/process.h"
+#include "core/base/sorted.h"
 #include "lpsd.h"
 
 /* Only call_watch is called with the sampler's lock held. */
@@ -68,7 +69,7 @@ struct lpsd_sampler {
 
     pthread_mutex_t lock; /* over the rest */
     struct call_table calls;
-    struct bytes buffers; /* struct buffer *, by address */
+    struct sorted buffers; /* by address */
     struct grammar_table grammars;
     struct descriptor descriptor;
 };

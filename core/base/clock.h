@@ -23,6 +23,11 @@ static inline uint64_t clock_after(uint64_t ns)
     return __builtin_add_overflow(clock_now(), ns, &deadline) ? NO_DEADLINE : deadline;
 }
 
+static inline uint64_t clock_earlier(uint64_t one, uint64_t other)
+{
+    return one < other ? one : other;
+}
+
 static inline struct timespec clock_timespec(uint64_t ns)
 {
     struct timespec time = {(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};

@@ -59,22 +59,8 @@ void poller_close(struct poller *poller)
     if (poller->epoll >= 0)
         close(poller->epoll);
     free(poller->alarms);
-    bytes_free(&poller->by_doorbell);
+    bytes_free(&poller->by_doorbell.entries);
     bytes_free(&poller->cursors);
-}
-
-static struct session **doorbell_owner(const struct poller *poller, int fd)
-{
-    return (struct session **)poller->by_doorbell.data + fd;
-}
-
-static bool doorbells_reserve(struct bytes *table, int fd)
-{
-    static const struct session *const nobody;
-    while (table->size <= (size_t)fd * sizeof(struct session *))
-        if (!bytes_append(table, (const void *)&nobody, sizeof(struct session *)))
-            return false;
-    return true;
 }
 
 lpsd_code poller_add_ring(struct session *session, struct region *region, struct fault *fault)
@@ -83,11 +69,10 @@ lpsd_code poller_add_ring(struct session *session, struct region *region, struct
     int fd = bell_new(poller, 0);
     if (fd < 0)
         return fault_errno(fault, LPSD_BUSY, "the daemon cannot create a doorbell");
-    if (!doorbells_reserve(&poller->by_doorbell, fd)) {
+    if (!sorted_insert(&poller->by_doorbell, (uint64_t)fd, session)) {
         close(fd);
         return fault_set(fault, LPSD_NO_MEMORY, "the daemon has no memory for a ring");
     }
-    *doorbell_owner(poller, fd) = session;
     struct ring_link *link = &session->link;
     link->ring = region->data;
     link->region = region;
@@ -105,7 +90,7 @@ void poller_remove_ring(struct session *session)
     struct ring_link *link = &session->link;
     /* The client's copy of the descriptor would keep it in the set. */
     (void)epoll_ctl(poller->epoll, EPOLL_CTL_DEL, link->doorbell, NULL);
-    *doorbell_owner(poller, link->doorbell) = NULL;
+    sorted_remove(&poller->by_doorbell, (uint64_t)link->doorbell);
     close(link->doorbell);
     session_release_region(session, link->region);
     link->ring = NULL;
@@ -169,10 +154,11 @@ static void events_handle(struct poller *poller, const struct epoll_event *event
 {
     for (int i = 0; i < count; i++) {
         int fd = (int)(uint32_t)events[i].data.u64;
+        struct session *session = sorted_find(&poller->by_doorbell, (uint64_t)fd);
         if (events[i].data.u64 & ALARM_BIT)
             alarm_heard(poller, fd);
-        else if (*doorbell_owner(poller, fd)) /* the session may have gone since */
-            poller_watch(*doorbell_owner(poller, fd));
+        else if (session) /* the session may have gone since */
+            poller_watch(session);
     }
 }
 

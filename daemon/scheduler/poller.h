@@ -3,7 +3,6 @@
 #ifndef LPSD_SCHEDULER_POLLER_H
 #define LPSD_SCHEDULER_POLLER_H
 
-#include "core/base/bytes.h"
 #include "daemon/region.h"
 #include "proto/ring.h"
 
@@ -24,7 +23,7 @@ struct ring_link {
  * so a client cannot make a thread block. */
 struct poller {
     int epoll;
-    struct bytes by_doorbell; /* struct session *, by descriptor */
+    struct sorted by_doorbell; /* the sessions */
     struct list_node watched;
     size_t watched_count, ring_count;
     uint64_t next_check; /* of the doorbells, by threads that are too busy to sleep */

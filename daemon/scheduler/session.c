@@ -47,9 +47,9 @@ void session_close(struct session *session)
         poller_admit(session, RING_SLOTS);
     session->closed = true;
     session_cancel_all(session, "the connection was closed");
-    for (size_t i = 0; i < session->table.count; i++)
-        session_release_region(session, session->table.regions[i]);
-    region_table_free(&session->table);
+    for (size_t i = 0; i < sorted_count(&session->table); i++)
+        session_release_region(session, sorted_at(&session->table, i)->value);
+    bytes_free(&session->table.entries);
     poller_interrupt(&scheduler->poller);
     session_mark_changed(session);
     scheduler_unlock(scheduler);
@@ -127,7 +127,7 @@ lpsd_code session_check_region(struct session *session, uint64_t key, uint64_t s
     const struct scheduler *scheduler = session->scheduler;
     const struct limits *limits = &scheduler->limits;
     uint32_t id = (uint32_t)key;
-    if (id == 0 || region_find(&session->table, key))
+    if (id == 0 || sorted_find(&session->table, key))
         return fault_set(fault, LPSD_INVALID_ARGUMENT, "%s id %" PRIu32 " is %s", key_noun(key), id,
                          id ? "already in use" : "not allowed");
     if (session->regions >= limits->max_regions)
@@ -155,7 +155,7 @@ lpsd_code session_add_region(struct session *session, struct region *region, str
     region->users = 1;
     list_init(&region->node);
     scheduler_lock(scheduler);
-    bool added = region_insert(&session->table, region);
+    bool added = sorted_insert(&session->table, region->key, region);
     if (added) {
         session->regions++;
         scheduler->regions++;
@@ -170,14 +170,14 @@ lpsd_code session_add_region(struct session *session, struct region *region, str
 lpsd_code session_remove_region(struct session *session, uint64_t id, uint64_t key,
                                 struct fault *fault)
 {
-    struct region *region = region_find(&session->table, key);
+    struct region *region = sorted_find(&session->table, key);
     if (!region || region == session->link.region)
         return fault_set(fault, LPSD_INVALID_ARGUMENT, "%s %" PRIu32 " %s", key_noun(key),
                          (uint32_t)key,
                          region ? "holds the ring" : "is not registered on this connection");
     scheduler_lock(session->scheduler);
     poller_admit(session, RING_SLOTS); /* what was submitted first may still use it */
-    region_remove(&session->table, region);
+    sorted_remove(&session->table, key);
     region->removal = id;
     session_release_region(session, region);
     scheduler_unlock(session->scheduler);

@@ -16,7 +16,7 @@ struct session {
     struct ring_link link;
     uint64_t window; /* the last in which it sent a request */
 
-    struct region_table table;
+    struct sorted table;            /* its regions, by region_key */
     struct list_node unused;        /* regions to unmap */
     uint64_t regions, mapped_bytes; /* until they are unmapped */
 

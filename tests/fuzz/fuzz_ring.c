@@ -32,17 +32,19 @@ static void serve(const struct submission *entry, uint8_t *memory, size_t size)
         {.key = 1, .place = LPSD_HOST, .data = memory, .size = size, .writable = true},
         {.key = 2, .place = LPSD_HOST, .data = memory, .size = size},
     };
-    struct region_table table = {0};
-    REQUIRE(region_insert(&table, &regions[0]) && region_insert(&table, &regions[1]));
+    struct sorted table = {0};
+    REQUIRE(sorted_insert(&table, 1, &regions[0]) && sorted_insert(&table, 2, &regions[1]));
 
     struct fault fault = {0};
     struct lease lease = {0};
     struct resolved request;
-    if (accepted(request_resolve(&table, entry->region, entry->offset, &lease, &request, &fault),
+    uint64_t deadline;
+    if (accepted(request_resolve(&table, entry->region, entry->offset, &lease, &request, &deadline,
+                                 &fault),
                  &fault) &&
         accepted(task_check(&request.task, &fault), &fault) && !request.task.on_device)
         run_plain_and_vector(&request.task);
-    region_table_free(&table);
+    bytes_free(&table.entries);
 }
 
 /* The client, for its part, reads a completion and a message that may lack an end. */

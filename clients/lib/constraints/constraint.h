@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "core/base/sorted.h"
 #include "grammar/grammar.h"
 #include "lpsd.h"
 
@@ -65,10 +66,7 @@ struct lpsd_constraint {
 
 struct grammar_table {
     LIST_HEAD(, lpsd_tokenizer) tokenizers;
-    lpsd_constraint **constraints; /* by the low bits of their ids; NULL where one was freed */
-    uint32_t count;
-    uint32_t capacity;
-    uint32_t first_gap; /* there is none before it */
+    struct sorted constraints; /* by id */
 };
 
 /* The tokenizer's handle in `epoch`, which may take loading it again. */

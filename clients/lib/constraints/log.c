@@ -3,48 +3,16 @@
 
 #include "clients/lib/core.h"
 
-/* An id is a place in the sampler's table, under a number that no other in the process has. */
-#define ID_PLACES (UINT32_C(1) << 24U)
 #define FIRST_CAPACITY 64
 
-static _Atomic uint64_t last_serial;
-
-static bool table_add(struct grammar_table *table, lpsd_constraint *constraint)
-{
-    uint32_t place = table->first_gap;
-    while (place < table->count && table->constraints[place] != NULL)
-        place++;
-    if (place == table->capacity) {
-        uint32_t capacity = place > 0 ? 2 * place : FIRST_CAPACITY;
-        if (capacity > ID_PLACES)
-            return false;
-        lpsd_constraint **grown = realloc(table->constraints, capacity * sizeof(lpsd_constraint *));
-        if (grown == NULL)
-            return false;
-        table->constraints = grown;
-        table->capacity = capacity;
-    }
-    table->constraints[place] = constraint;
-    table->count += place == table->count;
-    table->first_gap = place + 1;
-    constraint->id = (atomic_fetch_add(&last_serial, 1) + 1) * ID_PLACES + place;
-    return true;
-}
-
-static void table_remove(struct grammar_table *table, const lpsd_constraint *constraint)
-{
-    uint32_t place = constraint->id % ID_PLACES;
-    table->constraints[place] = NULL;
-    if (place < table->first_gap)
-        table->first_gap = place;
-}
+/* Ids are unique in the process, so that another sampler's is never taken for one's own. They start
+ * high, so that a small number given by mistake names nothing. */
+static _Atomic uint64_t next_id = UINT64_C(1) << 24U;
 
 lpsd_constraint *constraint_find(lpsd_sampler *sampler, uint64_t id)
 {
-    const struct grammar_table *table = &sampler->grammars;
-    uint32_t place = id % ID_PLACES;
-    lpsd_constraint *constraint = place < table->count ? table->constraints[place] : NULL;
-    return constraint != NULL && constraint->id == id && !constraint->closed ? constraint : NULL;
+    lpsd_constraint *constraint = sorted_find(&sampler->grammars.constraints, id);
+    return constraint != NULL && !constraint->closed ? constraint : NULL;
 }
 
 static void record_free(lpsd_constraint *constraint)
@@ -62,6 +30,7 @@ lpsd_code constraint_new(lpsd_tokenizer *tokenizer, const lpsd_constraint_source
     if (made == NULL)
         return fault_memory(fault, "a constraint");
     made->sampler = sampler;
+    made->id = atomic_fetch_add(&next_id, 1);
     made->tokenizer = tokenizer;
     made->kind = source->kind;
     made->text = memory_copy(source->text, source->text_len);
@@ -70,7 +39,8 @@ lpsd_code constraint_new(lpsd_tokenizer *tokenizer, const lpsd_constraint_source
     made->position = made->capacity = source->token_count;
 
     sampler_lock(sampler);
-    bool listed = made->text != NULL && made->tokens != NULL && table_add(&sampler->grammars, made);
+    bool listed = made->text != NULL && made->tokens != NULL &&
+                  sorted_insert(&sampler->grammars.constraints, made->id, made);
     sampler_unlock(sampler);
     if (!listed) {
         record_free(made);
@@ -85,7 +55,7 @@ void constraint_free(lpsd_constraint *constraint)
 {
     lpsd_sampler *sampler = constraint->sampler;
     sampler_lock(sampler);
-    table_remove(&sampler->grammars, constraint);
+    sorted_remove(&sampler->grammars.constraints, constraint->id);
     sampler_unlock(sampler);
     handle_close(sampler, &constraint->handle);
     tokenizer_release(constraint->tokenizer);
@@ -94,12 +64,10 @@ void constraint_free(lpsd_constraint *constraint)
 
 void constraints_destroy(lpsd_sampler *sampler)
 {
-    struct grammar_table *table = &sampler->grammars;
-    for (uint32_t place = 0; place < table->count; place++) {
-        if (table->constraints[place] != NULL)
-            record_free(table->constraints[place]);
-    }
-    free(table->constraints);
+    struct sorted *table = &sampler->grammars.constraints;
+    for (size_t i = 0; i < sorted_count(table); i++)
+        record_free(sorted_at(table, i)->value);
+    bytes_free(&table->entries);
 }
 
 void constraint_abandon(lpsd_constraint *constraint, bool changes)

@@ -246,14 +246,9 @@ void link_pump(struct link *link, bool alert)
     while (alert && link->ring != NULL && !ring_client_sleep(link->ring, link->reaped));
 }
 
-static uint64_t earlier(uint64_t one, uint64_t other)
-{
-    return one < other ? one : other;
-}
-
 void link_sleep(struct link *link, uint64_t until)
 {
-    struct timespec end = clock_timespec(earlier(until, clock_after(SLEEP_SLICE_NS)));
+    struct timespec end = clock_timespec(clock_earlier(until, clock_after(SLEEP_SLICE_NS)));
     link->sleepers++;
     pthread_cond_timedwait(&link->changed, &link->sampler->lock, &end);
     link->sleepers--;
@@ -266,7 +261,7 @@ static void socket_sleep(struct link *link, uint64_t ns)
         return;
     struct pollfd watch = {link->socket, STAILQ_EMPTY(&link->outbox) ? POLLIN : POLLIN | POLLOUT,
                            0};
-    struct timespec span = clock_timespec(earlier(ns, SLEEP_SLICE_NS));
+    struct timespec span = clock_timespec(clock_earlier(ns, SLEEP_SLICE_NS));
     link->polling = true;
     sampler_unlock(link->sampler);
     ppoll(&watch, 1, &span, NULL);
@@ -307,8 +302,8 @@ static bool link_await(struct link *link, const bool *done, uint64_t until, bool
             break;
         }
         if (on_ring && spin_end == 0) {
-            spin_end = earlier(now + link->spin_ns, until);
-            doze_end = earlier(spin_end + DOZE_NS, until);
+            spin_end = clock_earlier(now + link->spin_ns, until);
+            doze_end = clock_earlier(spin_end + DOZE_NS, until);
         }
         if (now < spin_end)
             ring_await(link, spin_end - now);

@@ -83,7 +83,7 @@ lpsd_code staging_admit(struct stages *idle, struct link *link, struct remote_re
     /* The daemon makes room only as it answers each removal, those of lpsd_free too. */
     uint64_t until = clock_after(LINK_PARTING_NS);
     sampler_lock(link->sampler);
-    link_wait(link, &link->removed, until < deadline ? until : deadline, true);
+    link_wait(link, &link->removed, clock_earlier(until, deadline), true);
     sampler_unlock(link->sampler);
     return region_join(region, link, deadline, id, fault);
 }

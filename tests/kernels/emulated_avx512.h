@@ -1,5 +1,9 @@
 /* AVX-512 in software, so that its path is tested on a processor that lacks it. SIMDe supplies most
- * of it, and this file what SIMDe 0.7 lacks or does not round as the hardware does. */
+ * of it, and this file what SIMDe 0.7 lacks or does not round as the hardware does.
+ *
+ * Each function here does what the real one does with any input, NaN and overflow included, since a
+ * client may rewrite a row in mid-call. Where a compiler's header writes an intrinsic in C, so does
+ * this file, with the same types, and UBSan then finds here what it would on the processor. */
 #ifndef LPSD_TEST_EMULATED_AVX512_H
 #define LPSD_TEST_EMULATED_AVX512_H
 
@@ -41,7 +45,13 @@ static inline __m512 emulated_fmadd(__m512 a, __m512 b, __m512 c)
 
 static inline __m512 emulated_scalef(__m512 x, __m512 whole)
 {
-    return LANE_BY_LANE(__m512, ldexpf(x[lane], (int)lrintf(whole[lane])));
+    return LANE_BY_LANE(__m512, (float)(x[lane] * exp2(floorf(whole[lane]))));
+}
+
+static inline emulated_words emulated_round(__m512 x)
+{
+    return LANE_BY_LANE(emulated_words,
+                        fabsf(x[lane]) < 0x1p31F ? (uint32_t)lrintf(x[lane]) : 1U << 31);
 }
 
 static inline float emulated_reduce_max(__m512 x)
@@ -52,11 +62,12 @@ static inline float emulated_reduce_max(__m512 x)
     return top;
 }
 
-static inline uint32_t emulated_reduce_add(emulated_words x)
+/* GCC adds these lanes as signed, so a sum that wraps is undefined. */
+static inline int32_t emulated_reduce_add(emulated_words x)
 {
-    uint32_t sum = 0;
+    int32_t sum = 0;
     for (int lane = 0; lane < 16; lane++)
-        sum += x[lane];
+        sum += (int32_t)x[lane];
     return sum;
 }
 
@@ -71,7 +82,7 @@ static inline uint32_t emulated_reduce_add(emulated_words x)
 #define _mm512_scalef_ps emulated_scalef
 #define _mm512_cvtph_ps(x) LANE_BY_LANE(__m512, f16_to_float(((emulated_halves)(x))[lane]))
 #define _mm512_cvtepu16_epi32(x) LANE_BY_LANE(emulated_words, ((emulated_halves)(x))[lane])
-#define _mm512_cvtps_epi32(x) LANE_BY_LANE(emulated_words, (uint32_t)lrintf((x)[lane]))
+#define _mm512_cvtps_epi32 emulated_round
 #define _mm512_reduce_max_ps emulated_reduce_max
 #define _mm512_reduce_add_epi32(x) emulated_reduce_add((emulated_words)(x))
 

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "core/batch/array.h"
+#include "tests/kernels/checks.h"
 #include "tests/kernels/run.h"
 #include "tests/kernels/trial.h"
 
@@ -36,10 +37,10 @@ static void *scribble(void *argument)
 Test(changing, every_token_stays_inside_the_vocabulary)
 {
     struct fault fault;
-    const struct cpu_path *path;
-    cr_assert_eq(cpu_path_find(NULL, &path, &fault), LPSD_OK);
-    struct cpu_worker *worker = cpu_worker_new(path);
+    const struct cpu_path *paths[MOST_PATHS];
+    size_t count = paths_under_test(paths);
     for (uint64_t seed = 0; seed < 30; seed++) {
+        struct cpu_worker *worker = cpu_worker_new(paths[seed / LPSD_OP_VERIFY % count]);
         struct trial trial;
         pthread_t thread;
         const struct task *task = &trial.task;
@@ -56,6 +57,6 @@ Test(changing, every_token_stays_inside_the_vocabulary)
         atomic_store(&stop, true);
         pthread_join(thread, NULL);
         trial_free(&trial);
+        cpu_worker_free(worker);
     }
-    cpu_worker_free(worker);
 }

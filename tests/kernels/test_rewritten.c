@@ -4,10 +4,11 @@
 
 #include "core/batch/array.h"
 #include "kernels/cpu/view.h"
+#include "tests/kernels/checks.h"
 #include "tests/kernels/run.h"
 #include "tests/kernels/trial.h"
 
-#define TRIALS 300
+#define TRIALS 450
 #define ROUNDS 12
 #define OUTPUTS 2
 
@@ -84,13 +85,15 @@ static uint32_t strays(const lpsd_array *ids)
 Test(rewritten, every_id_stays_inside_the_vocabulary)
 {
     struct fault fault;
-    cr_assert_eq(cpu_path_find(NULL, &real, &fault), LPSD_OK);
-    struct cpu_path path = *real;
-    path.scan = scan;
-    path.weigh = weigh_tiles;
-    path.split = split_tiles;
-    path.gather = gather;
+    const struct cpu_path *paths[MOST_PATHS];
+    size_t count = paths_under_test(paths);
     for (uint64_t seed = 0; seed < TRIALS; seed++) {
+        real = paths[seed / LPSD_OP_VERIFY % count];
+        struct cpu_path path = *real;
+        path.scan = scan;
+        path.weigh = weigh_tiles;
+        path.split = split_tiles;
+        path.gather = gather;
         struct trial trial;
         uint32_t vocab = (uint32_t)DICE_PICK(&dice, 1, 100, 129, 1000, 4224, 9001, 20000);
         trial_make(&trial, seed, (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY), OUTPUTS, vocab);

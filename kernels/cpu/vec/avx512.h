@@ -115,9 +115,17 @@ static inline float vec_top(vec x)
     return _mm512_reduce_max_ps(x);
 }
 
+/* The sum may wrap, which GCC's _mm512_reduce_add_epi32 leaves undefined. */
 static inline uint32_t ivec_sum(ivec x)
 {
-    return (uint32_t)_mm512_reduce_add_epi32((__m512i)x);
+    union {
+        ivec whole;
+        uint32_t __attribute__((vector_size(32))) halves[2];
+        uint32_t __attribute__((vector_size(16))) quarters[4];
+    } sum = {x};
+    sum.halves[0] += sum.halves[1];
+    sum.quarters[0] += sum.quarters[1];
+    return sum.whole[0] + sum.whole[1] + sum.whole[2] + sum.whole[3];
 }
 
 #endif

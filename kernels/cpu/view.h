@@ -208,6 +208,8 @@ static inline uint32_t walk_sums(const uint64_t *sums, uint32_t count, uint64_t 
 /* Lists the tiles that hold a value from `floor` up. */
 static inline uint32_t view_live_tiles(const struct view *view, float floor, uint32_t *tiles)
 {
+    /* A row that changed under us may have a best of -inf, which the span's padding reaches. */
+    floor = floor > LOWEST_VALUE ? floor : LOWEST_VALUE;
     uint32_t count = view->path->locate(view->maxima, view->tiles, floor, FLT_MAX, tiles);
     /* A loose scan left the mask unread, and scattered words would come one miss at a time. */
     for (uint32_t i = 0; view->allowed_share < 1 && view->mask && i < count; i++)

@@ -1,12 +1,12 @@
 # The CPU benchmark. Its C contenders are small shared objects that bench/cpu/run.py loads.
 
 BENCH := $(OUT)/bench
-FLOORS := $(patsubst %,$(BENCH)/floors-%.so,scalar $(PATHS_$(MACHINE)))
+FLOORS := $(patsubst %,$(BENCH)/floors-%.so,scalar $(ISAS_$(MACHINE)))
 LLAMA_CHAIN := $(call objects,bench/cpu/llama_chain.c)
 
 $(FLOORS): $(BENCH)/floors-%.so: bench/cpu/floors.c $(OUT)/obj/kernels/cpu/passes-%.o
 	@mkdir -p $(@D)
-	$(COMPILE) -DLPSD_PATH_$* $(PATH_FLAGS_$*) $(PASS_FLAGS) -shared $< -o $@ -lm
+	$(COMPILE) -DLPSD_ISA_$* $(ISA_FLAGS_$*) $(PASS_FLAGS) -shared $< -o $@ -lm
 
 $(LLAMA_CHAIN): OBJECT_FLAGS = $(LLAMA_FLAGS) -O3
 $(LLAMA_CHAIN): | peers-env

@@ -108,7 +108,7 @@ lpsd_code backends_open(struct backends *backends, const struct config *config, 
                             ? (uint32_t)config->threads
                             : backends_default_threads(backends->processors, QUOTA_FILE);
     struct grammar_options options = grammar_options_of(config);
-    lpsd_code code = cpu_path_find(NULL, &backends->cpu, fault);
+    lpsd_code code = cpu_ops_find(NULL, &backends->cpu, fault);
     if (code == LPSD_OK)
         code = gpu_start(backends, config, fault);
     if (code == LPSD_OK)

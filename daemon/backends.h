@@ -8,7 +8,7 @@
 #include "kernels/cuda/gpu.h"
 
 struct backends {
-    const struct cpu_path *cpu;
+    const struct cpu_ops *cpu;
     uint32_t threads;
     uint32_t processors; /* that this process may run on */
 

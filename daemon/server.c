@@ -218,7 +218,7 @@ static lpsd_code server_start(struct server *server, struct fault *fault)
 
     log_info("lpsd " LPSD_VERSION " is serving %s with %" PRIu32 " %s threads",
              server->listener.address.sun_path, server->backends.threads,
-             cpu_path_name(server->backends.cpu));
+             cpu_ops_name(server->backends.cpu));
     systemd_notify(&server->systemd, "READY=1");
     if (server->systemd.watchdog_us) {
         uint64_t beat = server->systemd.watchdog_us / US_PER_MS / WATCHDOG_BEATS + 1;

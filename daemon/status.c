@@ -159,7 +159,7 @@ static void identity_put(struct document *document, cJSON *root, const struct se
     put(document, root, "uptime_s", seconds(clock_now() - server->started_at));
     put(document, root, "socket", text(server->listener.address.sun_path));
     put(document, root, "backend", text(BACKEND_NAMES[server->config->backend]));
-    put(document, root, "isa", text(cpu_path_name(server->backends.cpu)));
+    put(document, root, "isa", text(cpu_ops_name(server->backends.cpu)));
     put(document, root, "threads", count(server->backends.threads));
     put(document, root, "draining", cJSON_CreateBool(server->draining));
 }

@@ -152,7 +152,7 @@ PORTABLE float float_at_least(double x)
 }
 
 /* The lowest value that a min_p in (0, 1] keeps. */
-PORTABLE float min_p_floor(const struct weigher *w, float min_p)
+PORTABLE float min_p_threshold(const struct weigher *w, float min_p)
 {
     if (w->kind == WEIGH_RATIO)
         return float_at_least((double)min_p * w->best);

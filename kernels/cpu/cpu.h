@@ -5,16 +5,16 @@
 #include "core/batch/task.h"
 
 /* The kernels, compiled for one instruction set. */
-struct cpu_path;
+struct cpu_ops;
 
-/* `name` is scalar, avx2, avx512 or neon. NULL takes $LPSD_ISA, or else the fastest path. */
-lpsd_code cpu_path_find(const char *name, const struct cpu_path **path, struct fault *fault);
-const char *cpu_path_name(const struct cpu_path *path);
+/* `name` is scalar, avx2, avx512 or neon. NULL takes $LPSD_ISA, or else the fastest one. */
+lpsd_code cpu_ops_find(const char *name, const struct cpu_ops **ops, struct fault *fault);
+const char *cpu_ops_name(const struct cpu_ops *ops);
 
 /* One thread's scratch memory. It grows to the widest row met, and then allocates no more. */
 struct cpu_worker;
 
-struct cpu_worker *cpu_worker_new(const struct cpu_path *path); /* NULL without memory */
+struct cpu_worker *cpu_worker_new(const struct cpu_ops *ops); /* NULL without memory */
 void cpu_worker_free(struct cpu_worker *worker);
 
 /* Runs outputs [begin, end) of a task whose arrays all lie in host memory. Threads may run

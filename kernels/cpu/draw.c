@@ -2,17 +2,21 @@
 
 #include "kernels/cpu/tile.h"
 
-/* A draw that knows its total weighs this many tiles before it looks whether it has arrived. */
+/* When the total is known, tiles are weighed in batches of this many until the target is passed. */
 #define WEIGHED_TOGETHER 48
 
-/* The place among some weights that `target` falls on, or `len` if the slack leaves a doubt. For
- * the uniform number u, weight that was left out before a token moves the target back by 1 - u of
- * that weight, and weight left out after it moves the target on by u of it. */
+/* The place among some weights that `target` falls on, or `len` if the error bound leaves it open.
+ *
+ * Let u be the uniform number, and p the target's distance into a token of weight w. The estimate
+ * may have missed weight B before the token and A after it, with B + A <= error. The exact target
+ * then lies at p + u A - (1 - u) B, give or take 1 for rounding, so the token stands if
+ *     p >= (1 - u) error   and   p + u error < w,
+ * with both products rounded up. */
 static uint32_t place_drawn(const uint64_t *weights, uint32_t len, uint64_t target, uint64_t random,
-                            uint64_t slack)
+                            uint64_t error)
 {
-    uint64_t on = slack ? draw_target(random, slack) + 1 : 0;
-    uint64_t back = slack ? slack + 1 - on : 0;
+    uint64_t on = error ? draw_target(random, error) + 1 : 0;
+    uint64_t back = error ? error + 1 - on : 0;
     uint32_t at = walk_sums(weights, len, &target);
     return at < len && target >= back && target + on < weights[at] ? at : len;
 }
@@ -28,8 +32,8 @@ static int32_t token_at(const struct view *view, const struct weigher *weigher, 
     float buffer[TILE];
     uint64_t weights[TILE];
     uint32_t len = view_tile_len(view, tile);
-    view->path->weights(view_tile(view, tile, buffer), len, weigher, weights);
-    uint32_t at = place_drawn(weights, len, target, random, total.slack);
+    view->ops->weights(view_tile(view, tile, buffer), len, weigher, weights);
+    uint32_t at = place_drawn(weights, len, target, random, total.error);
     return at < len ? (int32_t)view_id(view, tile * TILE + at) : NO_TOKEN;
 }
 
@@ -40,7 +44,7 @@ int32_t draw_token(struct cpu_worker *worker, const struct view *view,
         return (int32_t)view_id(view, 0);
     struct total total = total_estimate(worker, view, weigher);
     int32_t token = token_at(view, weigher, random, total);
-    if (token != NO_TOKEN || total.slack == 0)
+    if (token != NO_TOKEN || total.error == 0)
         return token;
     return token_at(view, weigher, random, (struct total){total_exact(worker, view, weigher), 0});
 }
@@ -58,7 +62,7 @@ static void weigh_to_target(struct cpu_worker *worker, const struct view *view,
     while (left > 0 && weighed < needed) {
         uint32_t count = min_u32(left, WEIGHED_TOGETHER);
         left -= count;
-        weighed += view->path->weigh(view, from_end ? tiles + left : tiles, count, weigher);
+        weighed += view->ops->weigh(view, from_end ? tiles + left : tiles, count, weigher);
         tiles += from_end ? 0 : count;
     }
     if (left > 0) /* one tile stands for all that were not weighed */
@@ -70,7 +74,7 @@ int32_t draw_kept(struct cpu_worker *worker, struct kept kept, const struct weig
 {
     struct total total = kept.weight;
     if (total.low == 0)
-        return total.slack ? NO_TOKEN : draw_token(worker, kept.view, weigher, random);
+        return total.error ? NO_TOKEN : draw_token(worker, kept.view, weigher, random);
     if (kept.view->tiles > 1)
         weigh_to_target(worker, kept.view, weigher, total.low, draw_target(random, total.low));
     return token_at(kept.view, weigher, random, total);

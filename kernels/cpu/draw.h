@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/total.h"
 
-/* What a draw gives if the row changed under it, or if an estimate leaves it in doubt. */
+/* What a draw gives if the row changed under it, or if an estimate cannot decide it. */
 #define NO_TOKEN (-1)
 
 int32_t draw_token(struct cpu_worker *worker, const struct view *view,
@@ -14,11 +14,11 @@ int32_t draw_token(struct cpu_worker *worker, const struct view *view,
 struct kept {
     const struct view *view;
     /* `low` is the view's weight, or 0 if that is unknown. Tokens outside the view that weigh up to
-     * `slack` may be kept as well. */
+     * `error` may be kept as well. */
     struct total weight;
 };
 
-/* Gives NO_TOKEN if the slack could change the token. */
+/* Gives NO_TOKEN if weight within the error bound could change the token. */
 int32_t draw_kept(struct cpu_worker *worker, struct kept kept, const struct weigher *weigher,
                   uint64_t random);
 

@@ -5,18 +5,18 @@
 #include "kernels/cpu/draw.h"
 
 /* One position of one output. */
-struct slot {
+struct position {
     const struct task *task;
     uint32_t output;
-    uint32_t position;
+    uint32_t index;
 };
 
 /* Writes the results of a position that has no token. */
-void logprobs_clear(struct slot slot);
+void logprobs_clear(struct position pos);
 
 /* Writes the results for `token`, or when scoring for the task's ids. worker->row must be the
  * adjusted row, and `kept` what the filters keep; neither survives. */
-void logprobs_write(struct cpu_worker *worker, struct slot slot, const struct row *row,
+void logprobs_write(struct cpu_worker *worker, struct position pos, const struct row *row,
                     struct kept *kept, int32_t token);
 
 #endif

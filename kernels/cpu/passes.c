@@ -2,14 +2,14 @@
 #include "kernels/cpu/passes_gather.h"
 #include "kernels/cpu/passes_mask.h"
 #include "kernels/cpu/passes_rough.h"
-#include "kernels/cpu/passes_scan.h"
 #include "kernels/cpu/passes_span.h"
 #include "kernels/cpu/passes_split.h"
+#include "kernels/cpu/passes_tile_max.h"
 #include "kernels/cpu/passes_weigh.h"
 
-const struct cpu_path PATH_SYMBOL = {
-    .name = PATH_NAME,
-    .scan = view_scan,
+const struct cpu_ops ISA_SYMBOL = {
+    .name = ISA_NAME,
+    .tile_max = view_tile_max,
     .read = view_read,
     .weigh = view_weigh,
     .weigh_roughly = view_weigh_roughly,

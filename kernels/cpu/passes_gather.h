@@ -1,4 +1,4 @@
-/* Lists the tokens of some tiles that reach a floor. Part of passes.c. */
+/* Lists the tokens of some tiles that reach a threshold. Part of passes.c. */
 #ifndef LPSD_CPU_PASSES_GATHER_H
 #define LPSD_CPU_PASSES_GATHER_H
 
@@ -13,8 +13,8 @@
 
 #define HIT_WORDS (TILE / 64)
 
-/* Sets a bit for each allowed token from `floor` up. */
-SPECIALISED void tile_hits(struct tile tile, float floor, uint64_t hits[HIT_WORDS])
+/* Sets a bit for each allowed token from `threshold` up. */
+SPECIALISED void tile_hits(struct tile tile, float threshold, uint64_t hits[HIT_WORDS])
 {
     struct tile bare = {tile.data, NULL, {tile.layout.type, false, tile.layout.zero_bans}};
     UNROLLED
@@ -22,7 +22,8 @@ SPECIALISED void tile_hits(struct tile tile, float floor, uint64_t hits[HIT_WORD
         uint64_t bits = 0;
         UNROLLED
         for (int at = 0; at < 64; at += LANES)
-            bits |= (uint64_t)vec_ge_bits(tile_vec(bare, word * 64 + at), vec_splat(floor)) << at;
+            bits |= (uint64_t)vec_ge_bits(tile_vec(bare, word * 64 + at), vec_splat(threshold))
+                    << at;
         if (tile.layout.masked) {
             const uint32_t *mask = tile.mask + (size_t)word * 2;
             bits &= mask[0] | (uint64_t)mask[1] << 32;
@@ -32,14 +33,14 @@ SPECIALISED void tile_hits(struct tile tile, float floor, uint64_t hits[HIT_WORD
 }
 
 /* For at most GATHERED_TOGETHER tiles of a row, which can be read in place. */
-SPECIALISED uint32_t fetch_tiles(const struct view *whole, struct layout layout,
-                                 const uint32_t *tiles, uint32_t count, float floor, float *values,
-                                 uint32_t *ids)
+SPECIALISED uint32_t fetch_tiles(const struct view *whole, struct tile_layout layout,
+                                 const uint32_t *tiles, uint32_t count, float threshold,
+                                 float *values, uint32_t *ids)
 {
     const struct view view = *whole;
     uint64_t hits[GATHERED_TOGETHER][HIT_WORDS];
     for (size_t i = 0; i < count; i++)
-        tile_hits(tile_at(&view, layout, tiles[i]), floor, hits[i]);
+        tile_hits(tile_at(&view, layout, tiles[i]), threshold, hits[i]);
     size_t len = 0;
     for (size_t i = 0; i < count; i++) {
         uint32_t first = tiles[i] * TILE;
@@ -55,8 +56,8 @@ SPECIALISED uint32_t fetch_tiles(const struct view *whole, struct layout layout,
 }
 
 /* For any tile. It never writes ahead of what it has read, so a list can be gathered in place. */
-static uint32_t compress_tile(const struct view *view, uint32_t index, float floor, float *values,
-                              uint32_t *ids)
+static uint32_t compress_tile(const struct view *view, uint32_t index, float threshold,
+                              float *values, uint32_t *ids)
 {
     float buffer[TILE];
     const float *x = view_tile(view, index, buffer);
@@ -65,7 +66,7 @@ static uint32_t compress_tile(const struct view *view, uint32_t index, float flo
     uint32_t count = 0;
     for (uint32_t at = 0, len = view_tile_len(view, index); at < len; at += LANES) {
         vec next = vec_load(x + at);
-        uint32_t bits = vec_ge_bits(next, vec_splat(floor));
+        uint32_t bits = vec_ge_bits(next, vec_splat(threshold));
         vec next_ids = from ? vec_load(from + first + at) : vec_indices(first + at);
         vec_store(values + count, vec_compress(next, bits));
         vec_store(ids + count, vec_compress(next_ids, bits));
@@ -75,7 +76,7 @@ static uint32_t compress_tile(const struct view *view, uint32_t index, float flo
 }
 
 static uint32_t view_gather(const struct view *view, const uint32_t *tiles, uint32_t count,
-                            float floor, float *values, uint32_t *ids)
+                            float threshold, float *values, uint32_t *ids)
 {
     uint32_t len = 0;
     bool dense = false; /* going by the tiles before */
@@ -84,8 +85,9 @@ static uint32_t view_gather(const struct view *view, const uint32_t *tiles, uint
         uint32_t run = 0;
         while (run < most && tile_in_place(view, tiles[i + run]))
             run++;
-        len += run ? BY_LAYOUT(fetch_tiles, view, tiles + i, run, floor, values + len, ids + len)
-                   : compress_tile(view, tiles[i], floor, values + len, ids + len);
+        len +=
+            run ? BY_LAYOUT(fetch_tiles, view, tiles + i, run, threshold, values + len, ids + len)
+                : compress_tile(view, tiles[i], threshold, values + len, ids + len);
         i += run ? run : 1;
         dense = len > i * DENSE_TILE;
     }

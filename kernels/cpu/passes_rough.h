@@ -40,7 +40,7 @@ static uint64_t loaded_tile_rough(const struct view *view, uint32_t index, float
     return tile_rough(tile_of_floats(view_tile(view, index, buffer)), slope, offset);
 }
 
-SPECIALISED uint64_t tiles_rough(const struct view *whole, struct layout layout,
+SPECIALISED uint64_t tiles_rough(const struct view *whole, struct tile_layout layout,
                                  const uint32_t *tiles, uint32_t count,
                                  const struct weigher *weigher)
 {

@@ -22,19 +22,19 @@ static float span_top(const float *x, uint32_t len)
     return nan_found(nans) ? NAN : vec_top(top);
 }
 
-static uint32_t span_count(const float *x, uint32_t len, float floor)
+static uint32_t span_count(const float *x, uint32_t len, float threshold)
 {
     ivec counts = vec_bits(vec_splat(0));
     EACH_VECTOR (len)
-        counts = ivec_count_ge(counts, vec_load(x + at), vec_splat(floor));
+        counts = ivec_count_ge(counts, vec_load(x + at), vec_splat(threshold));
     return ivec_sum(counts);
 }
 
-static void span_strike(const float *x, uint32_t len, float floor, float *out)
+static void span_strike(const float *x, uint32_t len, float threshold, float *out)
 {
     EACH_VECTOR (len) {
         vec next = vec_load(x + at);
-        vec_store(out + at, vec_select_ge(next, vec_splat(floor), next, vec_splat(-INFINITY)));
+        vec_store(out + at, vec_select_ge(next, vec_splat(threshold), next, vec_splat(-INFINITY)));
     }
 }
 

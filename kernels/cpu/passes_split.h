@@ -34,8 +34,8 @@ static void loaded_tile_split(struct splitter *splitter, const struct view *view
     tile_split(splitter, tile_of_floats(view_tile(view, index, buffer)));
 }
 
-SPECIALISED void tiles_split(const struct view *view, struct layout layout, const uint32_t *tiles,
-                             uint32_t count, struct splitter *splitter)
+SPECIALISED void tiles_split(const struct view *view, struct tile_layout layout,
+                             const uint32_t *tiles, uint32_t count, struct splitter *splitter)
 {
     for (uint32_t i = 0; i < count; i++) {
         if (!layout.zero_bans && tile_in_place(view, tiles[i]))

@@ -6,34 +6,34 @@
 #include "kernels/cpu/vec/vec.h"
 
 /* How a view's values are stored. A pass is compiled once for each layout of logits. */
-struct layout {
+struct tile_layout {
     lpsd_type type;
     bool masked;
     bool zero_bans;
 };
 
-#define BY_MASK(pass, view, type, ...)                                          \
-    ((view)->mask ? pass(view, (struct layout){type, true, false}, __VA_ARGS__) \
-                  : pass(view, (struct layout){type, false, false}, __VA_ARGS__))
+#define BY_MASK(pass, view, type, ...)                                               \
+    ((view)->mask ? pass(view, (struct tile_layout){type, true, false}, __VA_ARGS__) \
+                  : pass(view, (struct tile_layout){type, false, false}, __VA_ARGS__))
 #define BY_LAYOUT(pass, view, ...)                                           \
     ((view)->zero_bans          ? pass(view, layout_of(view), __VA_ARGS__)   \
      : (view)->type == LPSD_F32 ? BY_MASK(pass, view, LPSD_F32, __VA_ARGS__) \
      : (view)->type == LPSD_F16 ? BY_MASK(pass, view, LPSD_F16, __VA_ARGS__) \
                                 : BY_MASK(pass, view, LPSD_BF16, __VA_ARGS__))
 
-static inline struct layout layout_of(const struct view *view)
+static inline struct tile_layout layout_of(const struct view *view)
 {
-    return (struct layout){view->type, view->mask != NULL, view->zero_bans};
+    return (struct tile_layout){view->type, view->mask != NULL, view->zero_bans};
 }
 
 /* A whole tile where it lies. */
 struct tile {
     const char *data;
     const uint32_t *mask;
-    struct layout layout;
+    struct tile_layout layout;
 };
 
-SPECIALISED struct tile tile_at(const struct view *view, struct layout layout, size_t index)
+SPECIALISED struct tile tile_at(const struct view *view, struct tile_layout layout, size_t index)
 {
     return (struct tile){(const char *)view->data + index * TILE * lpsd_type_size(layout.type),
                          layout.masked ? view->mask + index * TILE_WORDS : NULL, layout};
@@ -73,7 +73,7 @@ SPECIALISED bool tile_banned(struct tile tile)
     return tile.layout.masked && (tile.mask[0] | tile.mask[1] | tile.mask[2] | tile.mask[3]) == 0;
 }
 
-SPECIALISED void read_whole(const struct view *view, struct layout layout, uint32_t index,
+SPECIALISED void read_whole(const struct view *view, struct tile_layout layout, uint32_t index,
                             float *out)
 {
     struct tile tile = tile_at(view, layout, index);

@@ -50,29 +50,29 @@ SPECIALISED vec vec_weigh(vec x, const struct weigher *w, enum weigher_kind kind
 /* The exact sum of up to a tile of rounded weights, with no 64-bit lanes. A float that starts at
  * 2^47 takes in the multiples of 2^24, and what each addition rounds away is added as an integer.
  */
-struct tally {
+struct exact_sum {
     vec coarse;
     ivec fine;
 };
 
-#define TALLY_BASE 0x1p47F
-#define TALLY_SHIFT 24
+#define COARSE_BASE 0x1p47F
+#define COARSE_SHIFT 24
 
-static inline struct tally tally_start(void)
+static inline struct exact_sum exact_sum_start(void)
 {
-    return (struct tally){vec_splat(TALLY_BASE), vec_bits(vec_splat(0))};
+    return (struct exact_sum){vec_splat(COARSE_BASE), vec_bits(vec_splat(0))};
 }
 
-static inline struct tally tally_add(struct tally tally, vec weight)
+static inline struct exact_sum exact_sum_add(struct exact_sum sum, vec weight)
 {
-    vec coarse = tally.coarse + weight;
-    return (struct tally){coarse, tally.fine + vec_round(weight - (coarse - tally.coarse))};
+    vec coarse = sum.coarse + weight;
+    return (struct exact_sum){coarse, sum.fine + vec_round(weight - (coarse - sum.coarse))};
 }
 
-static inline uint64_t tally_total(struct tally tally)
+static inline uint64_t exact_sum_total(struct exact_sum sum)
 {
-    uint64_t coarse = ivec_sum(vec_bits(tally.coarse) - float_bits(TALLY_BASE));
-    return (coarse << TALLY_SHIFT) + (uint64_t)(int64_t)(int32_t)ivec_sum(tally.fine);
+    uint64_t coarse = ivec_sum(vec_bits(sum.coarse) - float_bits(COARSE_BASE));
+    return (coarse << COARSE_SHIFT) + (uint64_t)(int64_t)(int32_t)ivec_sum(sum.fine);
 }
 
 /* Weighs tile after tile of logits. A weight is a chain of some 45 cycles, longer than a processor
@@ -88,52 +88,52 @@ struct pipeline {
 #define PIPELINED_TILES 8
 
 /* Takes in a tile, and returns the weight of the one taken in PIPELINE_DELAY steps before. With
- * a `floor`, only the values from there up count. */
+ * a `threshold`, only the values from there up count. */
 SPECIALISED uint64_t pipeline_step(struct pipeline *pipeline, struct tile tile, float best,
-                                   float scale, const float *floor)
+                                   float scale, const float *threshold)
 {
-    struct tally tally = tally_start();
+    struct exact_sum sum = exact_sum_start();
     for (int word = 0; word < TILE_WORDS; word++) {
         UNROLLED
         for (int bit = 0; bit < 32; bit += LANES) {
             int i = word * (32 / LANES) + bit / LANES;
-            tally = tally_add(tally, pipeline->weights[i]);
+            sum = exact_sum_add(sum, pipeline->weights[i]);
             pipeline->weights[i] = exponent_weight(pipeline->exponents[i]);
             vec x = tile_vec(tile_from_word(tile, word), bit);
-            if (floor)
-                x = vec_select_ge(x, vec_splat(*floor), x, vec_splat(-INFINITY));
+            if (threshold)
+                x = vec_select_ge(x, vec_splat(*threshold), x, vec_splat(-INFINITY));
             pipeline->exponents[i] = exponent_split((x - best) * scale);
         }
     }
-    return tally_total(tally);
+    return exact_sum_total(sum);
 }
 
 SPECIALISED uint64_t mass_of_kind(const float *x, uint32_t len, const struct weigher *weigher,
-                                  float floor, enum weigher_kind kind)
+                                  float threshold, enum weigher_kind kind)
 {
     const struct weigher w = *weigher;
     uint64_t total = 0;
     for (uint32_t start = 0; start < len; start += TILE) {
-        struct tally tally = tally_start();
+        struct exact_sum sum = exact_sum_start();
         for (uint32_t i = start, end = min_u32(len, start + TILE); i < end; i += LANES) {
             vec next = vec_load(x + i);
-            if (floor > LOWEST_VALUE)
-                next = vec_select_ge(next, vec_splat(floor), next, vec_splat(-INFINITY));
-            tally = tally_add(tally, vec_weigh(next, &w, kind));
+            if (threshold > LOWEST_VALUE)
+                next = vec_select_ge(next, vec_splat(threshold), next, vec_splat(-INFINITY));
+            sum = exact_sum_add(sum, vec_weigh(next, &w, kind));
         }
-        total += tally_total(tally);
+        total += exact_sum_total(sum);
     }
     return total;
 }
 
 static inline uint64_t span_mass(const float *x, uint32_t len, const struct weigher *weigher,
-                                 float floor)
+                                 float threshold)
 {
     if (weigher->kind == WEIGH_LOGITS)
-        return mass_of_kind(x, len, weigher, floor, WEIGH_LOGITS);
+        return mass_of_kind(x, len, weigher, threshold, WEIGH_LOGITS);
     if (weigher->kind == WEIGH_RATIO)
-        return mass_of_kind(x, len, weigher, floor, WEIGH_RATIO);
-    return mass_of_kind(x, len, weigher, floor, weigher->kind);
+        return mass_of_kind(x, len, weigher, threshold, WEIGH_RATIO);
+    return mass_of_kind(x, len, weigher, threshold, weigher->kind);
 }
 
 static inline void span_weights(const float *x, uint32_t len, const struct weigher *weigher,
@@ -155,7 +155,7 @@ static uint64_t step_loaded(struct pipeline *pipeline, const struct view *view, 
     return pipeline_step(pipeline, tile, weigher->best, weigher->scale, NULL);
 }
 
-SPECIALISED void weigh_pipelined(const struct view *whole, struct layout layout,
+SPECIALISED void weigh_pipelined(const struct view *whole, struct tile_layout layout,
                                  const uint32_t *tiles, uint32_t count,
                                  const struct weigher *weigher)
 {
@@ -165,12 +165,13 @@ SPECIALISED void weigh_pipelined(const struct view *whole, struct layout layout,
     for (uint32_t i = 0; i < count + PIPELINE_DELAY; i++) {
         uint32_t index = tiles[min_u32(i, count - 1)];
         uint64_t sum;
-        if (layout.zero_bans || !tile_unedited(&view, index) ||
+        if (layout.zero_bans || !tile_unpenalised(&view, index) ||
             (view.trimmed && tile_ends_ties(&view, index))) {
             sum = step_loaded(&pipeline, whole, index, weigher);
         } else if (view.trimmed) {
-            float floor = tile_floor(&view, index);
-            sum = pipeline_step(&pipeline, tile_at(&view, layout, index), w.best, w.scale, &floor);
+            float threshold = tile_threshold(&view, index);
+            sum = pipeline_step(&pipeline, tile_at(&view, layout, index), w.best, w.scale,
+                                &threshold);
         } else {
             sum = pipeline_step(&pipeline, tile_at(&view, layout, index), w.best, w.scale, NULL);
         }

@@ -1,18 +1,18 @@
 /* The five operations, one output at a time. */
-#include "kernels/cpu/cut.h"
+#include "kernels/cpu/compact.h"
 #include "kernels/cpu/draw.h"
 #include "kernels/cpu/float_mode.h"
+#include "kernels/cpu/load.h"
 #include "kernels/cpu/logprobs.h"
-#include "kernels/cpu/narrow.h"
-#include "kernels/cpu/source.h"
 #include "kernels/cpu/speculate.h"
 #include "kernels/cpu/tile.h"
+#include "kernels/cpu/truncate.h"
 
-/* Reads a position's parameters and scans its row into worker->row. */
-static lpsd_status open_row(struct cpu_worker *worker, struct slot slot, struct row *row)
+/* Reads a position's parameters and loads its row into worker->row. */
+static lpsd_status open_row(struct cpu_worker *worker, struct position pos, struct row *row)
 {
-    lpsd_status status = row_load(slot.task, slot.output, slot.position, row);
-    return status == LPSD_ROW_OK ? source_adjusted(worker, row) : status;
+    lpsd_status status = row_load(pos.task, pos.output, pos.index, row);
+    return status == LPSD_ROW_OK ? load_adjusted(worker, pos.task, row) : status;
 }
 
 static void clear_trace(const struct task *task, uint32_t output)
@@ -23,101 +23,101 @@ static void clear_trace(const struct task *task, uint32_t output)
             memset(array_row(hooks[i], output), 0, hooks[i]->cols * sizeof(uint64_t));
 }
 
-static void write_trace(struct cpu_worker *worker, struct slot slot, const struct view *kept,
+static void write_trace(struct cpu_worker *worker, struct position pos, const struct view *kept,
                         const struct weigher *weigher)
 {
-    const struct task *task = slot.task;
+    const struct task *task = pos.task;
     uint32_t count = 0;
     for (uint32_t tile = 0; tile < kept->tiles; tile++) {
         float buffer[TILE];
         uint64_t weights[TILE];
         const float *x = view_tile(kept, tile, buffer);
-        count += worker->path->count(x, TILE, LOWEST_VALUE);
-        worker->path->weights(x, TILE, weigher, weights);
+        count += worker->ops->count(x, TILE, LOWEST_VALUE);
+        worker->ops->weights(x, TILE, weigher, weights);
         for (uint32_t at = 0; at < view_tile_len(kept, tile); at++)
-            array_store_integer(&task->weights, slot.output, view_id(kept, tile * TILE + at),
+            array_store_integer(&task->weights, pos.output, view_id(kept, tile * TILE + at),
                                 (int64_t)weights[at]);
     }
-    array_store_integer(&task->trace, slot.output, TRACE_KEPT, count);
-    array_store_integer(&task->trace, slot.output, TRACE_WEIGHT,
+    array_store_integer(&task->trace, pos.output, TRACE_KEPT, count);
+    array_store_integer(&task->trace, pos.output, TRACE_WEIGHT,
                         (int64_t)total_exact(worker, kept, weigher));
 }
 
-/* Draws from what the filters keep, and settles that only if the token depends on it. */
+/* Draws from what the filters keep, and makes an estimate exact only if the token depends on it. */
 static int32_t draw_row(struct cpu_worker *worker, const struct row *row, struct kept *kept,
                         const struct weigher *weigher)
 {
     uint64_t random = row_random(row, RNG_DRAW);
     int32_t token = draw_kept(worker, *kept, weigher, random);
-    if (token != NO_TOKEN || kept->weight.slack == 0)
+    if (token != NO_TOKEN || kept->weight.error == 0)
         return token;
-    cut_settle(worker, row, kept);
+    truncate_settle(worker, row, kept);
     return draw_kept(worker, *kept, weigher, random);
 }
 
 /* Writes one position's token. `*go_on` says whether it is the draft, so that the next counts. */
-static lpsd_status sample_position(struct cpu_worker *worker, struct slot slot, bool *go_on)
+static lpsd_status sample_position(struct cpu_worker *worker, struct position pos, bool *go_on)
 {
-    const struct task *task = slot.task;
+    const struct task *task = pos.task;
     struct row row;
-    lpsd_status status = open_row(worker, slot, &row);
+    lpsd_status status = open_row(worker, pos, &row);
     if (status != LPSD_ROW_OK)
         return status;
-    struct kept kept = cut_estimate(worker, &row);
+    struct kept kept = truncate_estimate(worker, &row);
     struct weigher weigher =
-        weigher_make(worker->row.best, row_greedy(&row) ? 1 : row.temperature, row.probs);
+        weigher_make(worker->row.best, filter_plan_of(&row).draw_temperature, row.probs);
 
-    int64_t draft = task_draft(task, slot.output, slot.position);
+    int64_t draft = task_draft(task, pos.output, pos.index);
     int32_t token = NO_TOKEN;
     if (draft == -1 || !array_present(&task->args.draft_probs)) {
         token = draw_row(worker, &row, &kept, &weigher);
         *go_on = token == draft;
-    } else if (source_draft(worker, &task->args.draft_probs,
-                            (uint64_t)slot.output * (task->positions - 1) + slot.position)) {
-        token = speculate(worker, &row, cut_settle(worker, &row, &kept), &weigher, draft, go_on);
+    } else if (load_draft(worker, &task->args.draft_probs,
+                          (uint64_t)pos.output * (task->positions - 1) + pos.index)) {
+        token =
+            speculate(worker, &row, truncate_settle(worker, &row, &kept), &weigher, draft, go_on);
     }
     if (token == NO_TOKEN)
         return LPSD_ROW_BAD_VALUE;
 
-    array_store_integer(&task->args.tokens, slot.output, slot.position, token);
+    array_store_integer(&task->args.tokens, pos.output, pos.index, token);
     if (array_present(&task->trace) || array_present(&task->weights))
-        write_trace(worker, slot, cut_settle(worker, &row, &kept), &weigher);
+        write_trace(worker, pos, truncate_settle(worker, &row, &kept), &weigher);
     if (task_wants_logprobs(task))
-        logprobs_write(worker, slot, &row, &kept, token);
+        logprobs_write(worker, pos, &row, &kept, token);
     return LPSD_ROW_OK;
 }
 
 /* Sampling is verification with no drafts. */
-static lpsd_status run_sample(struct cpu_worker *worker, struct slot slot)
+static lpsd_status run_sample(struct cpu_worker *worker, struct position pos)
 {
-    const struct task *task = slot.task;
+    const struct task *task = pos.task;
     lpsd_status status = LPSD_ROW_OK;
-    clear_trace(task, slot.output);
-    for (bool go_on = true; go_on && status == LPSD_ROW_OK; slot.position++)
-        status = sample_position(worker, slot, &go_on);
+    clear_trace(task, pos.output);
+    for (bool go_on = true; go_on && status == LPSD_ROW_OK; pos.index++)
+        status = sample_position(worker, pos, &go_on);
     if (status != LPSD_ROW_OK)
-        slot.position = 0;
-    array_store_integer(&task->args.accepted, slot.output, 0,
-                        slot.position ? slot.position - 1 : 0);
-    for (; slot.position < task->positions; slot.position++) {
-        array_store_integer(&task->args.tokens, slot.output, slot.position, -1);
-        logprobs_clear(slot);
+        pos.index = 0;
+    array_store_integer(&task->args.accepted, pos.output, 0, pos.index ? pos.index - 1 : 0);
+    for (; pos.index < task->positions; pos.index++) {
+        array_store_integer(&task->args.tokens, pos.output, pos.index, -1);
+        logprobs_clear(pos);
     }
     return status;
 }
 
-static lpsd_status run_score(struct cpu_worker *worker, struct slot slot)
+static lpsd_status run_score(struct cpu_worker *worker, struct position pos)
 {
     struct row row;
-    lpsd_status status = open_row(worker, slot, &row);
+    lpsd_status status = open_row(worker, pos, &row);
     if (status != LPSD_ROW_OK) {
-        logprobs_clear(slot);
+        logprobs_clear(pos);
         return status;
     }
     struct kept kept = {&worker->row, {0, 0}};
     if (row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
-        kept = cut_estimate(worker, &row);
-    logprobs_write(worker, slot, &row, &kept, NO_TOKEN);
+        kept = truncate_estimate(worker, &row);
+    logprobs_write(worker, pos, &row, &kept, NO_TOKEN);
     return LPSD_ROW_OK;
 }
 
@@ -127,55 +127,66 @@ static uint32_t *empty_mask(struct cpu_worker *worker, const struct row *row)
     return memset(worker->mask, 0, words_in(row->vocab) * sizeof *worker->mask);
 }
 
-static lpsd_status run_filter(struct cpu_worker *worker, struct slot slot)
+static lpsd_status run_filter(struct cpu_worker *worker, struct position pos)
 {
     struct row row;
-    lpsd_status status = open_row(worker, slot, &row);
+    lpsd_status status = open_row(worker, pos, &row);
     if (status != LPSD_ROW_OK)
         return status;
-    struct kept estimate = cut_estimate(worker, &row);
-    const struct view *kept = list_from(worker, cut_settle(worker, &row, &estimate), LOWEST_VALUE);
+    struct kept estimate = truncate_estimate(worker, &row);
+    const struct view *kept =
+        list_from(worker, truncate_settle(worker, &row, &estimate), LOWEST_VALUE);
     uint32_t *mask = empty_mask(worker, &row);
     for (uint32_t i = 0; i < kept->len; i++)
         mask[kept->ids[i] / 32] |= 1U << kept->ids[i] % 32;
-    worker->path->ban(row.logits, row.type, row.vocab, mask, banned_bits(row.type, row.probs));
+    worker->ops->ban(row.logits, row.type, row.vocab, mask, banned_bits(row.type, row.probs));
     return LPSD_ROW_OK;
 }
 
-static lpsd_status run_apply_token_bitmask(struct cpu_worker *worker, struct slot slot)
+static lpsd_status run_apply_token_bitmask(struct cpu_worker *worker, struct position pos)
 {
     struct row row;
-    lpsd_status status = row_locate(slot.task, slot.output, 0, &row);
+    lpsd_status status = row_locate(pos.task, pos.output, 0, &row);
     if (status != LPSD_ROW_OK)
         return status;
     if (row.grammar_failed)
         return LPSD_ROW_CONSTRAINT_FAILED;
     uint32_t bits = banned_bits(row.type, false);
-    const uint32_t *mask = source_mask(worker, &row);
+    const uint32_t *mask = load_mask(worker, &row);
     if (mask)
-        worker->path->ban(row.logits, row.type, row.limit, mask, bits);
+        worker->ops->ban(row.logits, row.type, row.limit, mask, bits);
     if (row.limit < row.vocab)
-        worker->path->ban(row.logits + row.limit * lpsd_type_size(row.type), row.type,
-                          row.vocab - row.limit, empty_mask(worker, &row), bits);
+        worker->ops->ban(row.logits + row.limit * lpsd_type_size(row.type), row.type,
+                         row.vocab - row.limit, empty_mask(worker, &row), bits);
     return LPSD_ROW_OK;
+}
+
+/* Never inlined, so that no arithmetic can move across cpu_run's changes of floating-point mode. */
+__attribute__((noinline)) static lpsd_status run_output(struct cpu_worker *worker,
+                                                        struct position pos)
+{
+    switch (pos.task->op) {
+    case LPSD_OP_SAMPLE:
+    case LPSD_OP_VERIFY:
+        return run_sample(worker, pos);
+    case LPSD_OP_FILTER:
+        return run_filter(worker, pos);
+    case LPSD_OP_APPLY_TOKEN_BITMASK:
+        return run_apply_token_bitmask(worker, pos);
+    case LPSD_OP_SCORE:
+        return run_score(worker, pos);
+    }
+    return LPSD_ROW_BAD_PARAM;
 }
 
 lpsd_code cpu_run(struct cpu_worker *worker, const struct task *task, uint32_t begin, uint32_t end,
                   struct fault *fault)
 {
-    /* A call through this table also keeps the arithmetic between the changes of mode. */
-    static lpsd_status (*const operations[])(struct cpu_worker *, struct slot) = {
-        [LPSD_OP_SAMPLE] = run_sample,
-        [LPSD_OP_FILTER] = run_filter,
-        [LPSD_OP_APPLY_TOKEN_BITMASK] = run_apply_token_bitmask,
-        [LPSD_OP_SCORE] = run_score,
-        [LPSD_OP_VERIFY] = run_sample,
-    };
     if (begin < end && worker_reserve(worker, task, fault))
         return fault->code;
     float_mode callers = float_mode_reset();
     for (uint32_t output = begin; output < end; output++) {
-        lpsd_status status = operations[task->op](worker, (struct slot){task, output, 0});
+        lpsd_status status = run_output(worker, (struct position){task, output, 0});
         array_store_integer(&task->args.status, output, 0, status);
     }
     float_mode_restore(callers);

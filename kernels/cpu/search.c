@@ -7,9 +7,9 @@
 /* How often a bisection halves the range of values before it gives up. */
 #define BISECTIONS 12
 
-struct search search_start(const struct cpu_path *path, struct goal goal)
+struct search search_start(const struct cpu_ops *ops, struct goal goal)
 {
-    return (struct search){path, goal, LOWEST_VALUE, FLT_MAX, {LOWEST_VALUE, 0, 0, 0, 0}};
+    return (struct search){ops, goal, LOWEST_VALUE, FLT_MAX, {LOWEST_VALUE, 0, 0, 0, 0}};
 }
 
 static float median_of_three(const float *x, uint32_t len)
@@ -23,24 +23,24 @@ static float median_of_three(const float *x, uint32_t len)
     return lesser > greater ? lesser : greater;
 }
 
-/* Looks for a floor that `count` values reach, and few more, by counting alone. That is several
+/* Looks for a threshold that `count` values reach, and few more, by counting alone. That is several
  * times cheaper than a round of quickselect, which also copies. */
-static bool bisect(const struct cpu_path *path, const float *x, uint32_t len, uint32_t count,
-                   float *floor)
+static bool bisect(const struct cpu_ops *ops, const float *x, uint32_t len, uint32_t count,
+                   float *threshold)
 {
     uint32_t most = count + count / 8;
     float low = median_of_three(x, len);
-    float high = path->top(x, len);
-    uint32_t reach = low > -INFINITY ? path->count(x, len, low) : 0;
+    float high = ops->top(x, len);
+    uint32_t reach = low > -INFINITY ? ops->count(x, len, low) : 0;
     for (int step = 0; step < BISECTIONS && reach > most; step++) {
         float middle = low / 2 + high / 2;
-        uint32_t above = path->count(x, len, middle);
+        uint32_t above = ops->count(x, len, middle);
         bool enough = above >= count;
         reach = enough ? above : reach;
         low = enough ? middle : low;
         high = enough ? high : middle;
     }
-    *floor = low;
+    *threshold = low;
     return reach >= count && reach <= 2 * most;
 }
 
@@ -48,12 +48,12 @@ static bool bisect(const struct cpu_path *path, const float *x, uint32_t len, ui
 static float sorted_pivot(const struct search *search, const float *x, uint32_t len)
 {
     float sorted[MOST_SORTED + SPAN_ALIGN];
-    search->path->sort(x, len, sorted);
+    search->ops->sort(x, len, sorted);
     uint64_t rest = search->goal.need - 1;
     if (!search->goal.weigher)
         return sorted[rest < len ? rest : len - 1];
     uint64_t weights[MOST_SORTED];
-    search->path->weights(sorted, len, search->goal.weigher, weights);
+    search->ops->weights(sorted, len, search->goal.weigher, weights);
     return sorted[walk_sums(weights, len - 1, &rest)];
 }
 
@@ -65,17 +65,17 @@ static float choose_pivot(const struct search *search, const float *x, uint32_t 
     }
     if (len <= MOST_SORTED)
         return sorted_pivot(search, x, len);
-    float floor;
+    float threshold;
     if (round == 0 && !search->goal.weigher && search->goal.need < len / 4 &&
-        bisect(search->path, x, len, (uint32_t)search->goal.need, &floor))
-        return float_below(floor);
+        bisect(search->ops, x, len, (uint32_t)search->goal.need, &threshold))
+        return float_below(threshold);
     return median_of_three(x, len);
 }
 
 bool search_narrow(struct search *search, struct split split, uint64_t above)
 {
     struct goal *goal = &search->goal;
-    struct cut *cut = &search->cut;
+    struct cutoff *cutoff = &search->cutoff;
     if (above >= goal->need) {
         search->low = float_above(split.pivot);
         return false;
@@ -84,10 +84,10 @@ bool search_narrow(struct search *search, struct split split, uint64_t above)
     uint64_t lacking = goal->need - above;
     bool found = split.equal * each >= lacking;
     uint32_t ties = found && split.equal > 1 ? (uint32_t)((lacking - 1) / each) + 1 : split.equal;
-    cut->count += split.greater + ties;
-    cut->measure += above + ties * each;
+    cutoff->count += split.greater + ties;
+    cutoff->measure += above + ties * each;
     if (found) {
-        *cut = (struct cut){split.pivot, ties, split.equal, cut->count, cut->measure};
+        *cutoff = (struct cutoff){split.pivot, ties, split.equal, cutoff->count, cutoff->measure};
         return true;
     }
     search->high = float_below(split.pivot);
@@ -97,31 +97,31 @@ bool search_narrow(struct search *search, struct split split, uint64_t above)
 
 bool search_span(struct search *search, const float *x, uint32_t len, float *work)
 {
-    const struct cpu_path *path = search->path;
+    const struct cpu_ops *ops = search->ops;
     const struct weigher *weigher = search->goal.weigher;
     for (uint32_t round = 0; len > 0; round++) {
         float pivot = choose_pivot(search, x, len, round);
         struct split split = {pivot > search->low ? pivot : search->low, 0, 0, 0};
         float next = float_above(split.pivot);
-        split.greater = path->count(x, len, next);
-        split.equal = path->count(x, len, split.pivot) - split.greater;
+        split.greater = ops->count(x, len, next);
+        split.equal = ops->count(x, len, split.pivot) - split.greater;
         uint64_t above =
-            weigher && split.greater > 0 ? path->mass(x, len, weigher, next) : split.greater;
+            weigher && split.greater > 0 ? ops->mass(x, len, weigher, next) : split.greater;
         if (search_narrow(search, split, above))
             return true;
-        len = path->pick(x, len, search->low, search->high, work);
+        len = ops->pick(x, len, search->low, search->high, work);
         x = work;
     }
     return false;
 }
 
-float search_floor(const struct cpu_path *path, const float *x, uint32_t len, uint32_t count,
-                   float *work)
+float search_threshold(const struct cpu_ops *ops, const float *x, uint32_t len, uint32_t count,
+                       float *work)
 {
-    float floor;
-    if (bisect(path, x, len, count, &floor))
-        return floor;
-    struct search search = search_start(path, (struct goal){NULL, count});
+    float threshold;
+    if (bisect(ops, x, len, count, &threshold))
+        return threshold;
+    struct search search = search_start(ops, (struct goal){NULL, count});
     search_span(&search, x, len, work);
-    return search.cut.value;
+    return search.cutoff.value;
 }

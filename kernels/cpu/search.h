@@ -5,7 +5,7 @@
 #include "kernels/cpu/view.h"
 
 /* A prefix of the ranking: all above `value`, and the first `ties` that equal it. */
-struct cut {
+struct cutoff {
     float value;
     uint32_t ties;
     uint32_t equal;   /* how many equal it in all */
@@ -21,16 +21,17 @@ struct goal {
 };
 
 struct search {
-    const struct cpu_path *path;
+    const struct cpu_ops *ops;
     struct goal goal; /* what is still lacking */
-    float low;        /* the cut lies in [low, high] */
+    float low;        /* the cutoff lies in [low, high] */
     float high;
-    struct cut cut; /* counts the tokens above `high`, and keeps everything until it is found */
+    struct cutoff
+        cutoff; /* counts the tokens above `high`, and keeps everything until it is found */
 };
 
-struct search search_start(const struct cpu_path *path, struct goal goal);
+struct search search_start(const struct cpu_ops *ops, struct goal goal);
 
-/* True if the cut is at the pivot; otherwise narrows the range. `above` is the measure of the
+/* True if the cutoff is at the pivot; otherwise narrows the range. `above` is the measure of the
  * greater values. */
 bool search_narrow(struct search *search, struct split split, uint64_t above);
 
@@ -39,8 +40,8 @@ bool search_narrow(struct search *search, struct split split, uint64_t above);
  * the span. */
 bool search_span(struct search *search, const float *x, uint32_t len, float *work);
 
-/* A floor that at least `count` values of a span reach, and few more; or LOWEST_VALUE. */
-float search_floor(const struct cpu_path *path, const float *x, uint32_t len, uint32_t count,
-                   float *work);
+/* A threshold that at least `count` values of a span reach, and few more; or LOWEST_VALUE. */
+float search_threshold(const struct cpu_ops *ops, const float *x, uint32_t len, uint32_t count,
+                       float *work);
 
 #endif

@@ -1,13 +1,13 @@
 #include "kernels/cpu/select.h"
 
-#include "kernels/cpu/guess.h"
+#include "kernels/cpu/pivot_estimate.h"
 
 /* Counts a view's values about a pivot, and copies the lesser from `low` up to worker->side. */
 static struct split split_to_side(struct cpu_worker *worker, const struct view *view, float low,
                                   float pivot)
 {
     uint32_t live = view_live_tiles(view, low, worker->indices);
-    return view->path->split(view, worker->indices, live, low, pivot, worker->side);
+    return view->ops->split(view, worker->indices, live, low, pivot, worker->side);
 }
 
 /* Overwrites the view's sums. */
@@ -16,10 +16,10 @@ static uint64_t weight_above(struct cpu_worker *worker, struct view view,
 {
     view_trim(&view, pivot, 0);
     uint32_t live = view_live_tiles(&view, float_above(pivot), worker->indices);
-    return view.path->weigh(&view, worker->indices, live, weigher);
+    return view.ops->weigh(&view, worker->indices, live, weigher);
 }
 
-/* False if the cut lies outside the bracket, and the search then knows on which side. */
+/* False if the cutoff lies outside the bracket, and the search then knows on which side. */
 static bool search_bracket(struct search *search, struct cpu_worker *worker,
                            const struct view *view, struct bracket bracket)
 {
@@ -37,14 +37,14 @@ static bool search_bracket(struct search *search, struct cpu_worker *worker,
     return found;
 }
 
-struct cut select_cut(struct cpu_worker *worker, const struct view *view, struct goal goal,
-                      uint64_t weight)
+struct cutoff select_cutoff(struct cpu_worker *worker, const struct view *view, struct goal goal,
+                            uint64_t weight)
 {
-    struct search search = search_start(view->path, goal);
-    if (view->len <= GUESSED_LENGTH ||
-        !search_bracket(&search, worker, view, guess_bracket(view, goal, weight))) {
+    struct search search = search_start(view->ops, goal);
+    if (view->len <= PROBED_LENGTH ||
+        !search_bracket(&search, worker, view, estimate_bracket(view, goal, weight))) {
         struct split rest = split_to_side(worker, view, search.low, float_above(search.high));
         search_span(&search, worker->side, rest.lesser, worker->work);
     }
-    return search.cut;
+    return search.cutoff;
 }

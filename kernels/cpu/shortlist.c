@@ -1,6 +1,7 @@
 #include "kernels/cpu/shortlist.h"
 
 #include "kernels/cpu/search.h"
+#include "kernels/filters.h"
 
 #define MOST_LISTED 1024
 #define TABLE_SIZE 4096
@@ -11,27 +12,8 @@ struct shortlist {
     uint32_t *ids;
     uint32_t len;
     uint32_t room;
-    float floor;
+    float threshold;
 };
-
-static uint32_t tokens_needed(const struct row *row)
-{
-    return row_greedy(row) ? 1 : row->top_k;
-}
-
-/* The spare ones make up for those that penalties push out. */
-static uint32_t tokens_tried(const struct row *row)
-{
-    return tokens_needed(row) + tokens_needed(row) / 8 + 2;
-}
-
-bool shortlist_suits(const struct row *row)
-{
-    bool needs_whole_weight = !row_greedy(row) && row->top_p < 1 && row->order == LPSD_ORDER_JOINT;
-    bool needs_whole_row = row->logprobs >= 0 && row->logprobs_mode == LPSD_LOGPROBS_SCALED;
-    return tokens_needed(row) > 0 && tokens_tried(row) <= row->limit / TILE / 2 &&
-           row_penalties_lower(row) && !needs_whole_weight && !needs_whole_row;
-}
 
 /* Sets a token's value, keeping the list in id order. False if there is no room. */
 static bool shortlist_put(struct shortlist *list, uint32_t id, float value)
@@ -49,22 +31,22 @@ static bool shortlist_put(struct shortlist *list, uint32_t id, float value)
     return true;
 }
 
-/* Of the biases from `from` up to `to`, keeps those whose tile reaches the floor or may come to.
- * Returns how many, or TOO_MANY if one is bad. */
+/* Of the biases from `from` up to `to`, keeps those whose tile reaches the threshold or may come
+ * to. Returns how many, or TOO_MANY if one is bad. */
 ALWAYS_INLINE uint32_t biases_near(const struct row *row, uint32_t from, uint32_t to,
-                                   const float *maxima, float floor, uint32_t *seen,
-                                   struct bias *near)
+                                   const float *maxima, float threshold, uint32_t *seen,
+                                   struct token_bias *near)
 {
     uint32_t count = 0;
     for (uint32_t i = from; i < to; i++) {
-        struct bias bias;
+        struct token_bias bias;
         if (!bias_read(row, i, seen, &bias))
             return TOO_MANY;
         if (bias.id >= row->limit)
             continue;
         float maximum = maxima[bias.id / TILE];
         near[count] = bias;
-        count += (uint32_t)(maximum >= floor) | (uint32_t)(maximum + bias.value >= floor);
+        count += (uint32_t)(maximum >= threshold) | (uint32_t)(maximum + bias.value >= threshold);
     }
     return count;
 }
@@ -77,13 +59,13 @@ static bool add_biases(struct shortlist *list, const struct row *row, const stru
     usual.bias_ids.type = LPSD_I32;
     usual.bias_values.type = LPSD_F32;
     bool is_usual = row->bias_ids.type == LPSD_I32 && row->bias_values.type == LPSD_F32;
-    struct bias near[BIAS_BATCH] = {0};
+    struct token_bias near[BIAS_BATCH] = {0};
     bias_begin(row, seen);
     for (uint32_t from = 0; from < row->bias_ids.len; from += BIAS_BATCH) {
         uint32_t to = min_u32(from + BIAS_BATCH, row->bias_ids.len);
-        uint32_t count = is_usual
-                             ? biases_near(&usual, from, to, view->maxima, list->floor, seen, near)
-                             : biases_near(row, from, to, view->maxima, list->floor, seen, near);
+        uint32_t count =
+            is_usual ? biases_near(&usual, from, to, view->maxima, list->threshold, seen, near)
+                     : biases_near(row, from, to, view->maxima, list->threshold, seen, near);
         if (count == TOO_MANY)
             return false;
         for (uint32_t i = 0; i < count; i++) {
@@ -91,7 +73,7 @@ static bool add_biases(struct shortlist *list, const struct row *row, const stru
             float logit = logit_at(row->logits, row->type, id);
             float value = logit + near[i].value;
             bool allowed = !view->mask || view->mask[id / 32] >> id % 32 & 1;
-            if ((logit >= list->floor || value >= list->floor) && allowed &&
+            if ((logit >= list->threshold || value >= list->threshold) && allowed &&
                 !shortlist_put(list, id, value))
                 return false;
         }
@@ -143,21 +125,25 @@ static void add_penalties(struct shortlist *list, const struct row *row)
     }
     for (uint32_t at = 0; at < list->len; at++)
         if (tallies[at] && list->values[at] != -INFINITY)
-            list->values[at] = row_adjust(row, list->values[at], 0, tallies[at] & EDIT_REPEATED,
-                                          tallies[at] & ~EDIT_REPEATED);
+            list->values[at] = row_adjust(row, list->values[at], 0, tallies[at] & PENALTY_REPEATED,
+                                          tallies[at] & ~PENALTY_REPEATED);
 }
 
-uint32_t shortlist_make(struct cpu_worker *worker, const struct row *row)
+uint32_t shortlist_make(struct cpu_worker *worker, const struct task *task, const struct row *row)
 {
+    const struct filter_plan plan = filter_plan_of(row);
+    if (needs_whole_row(task, row, &plan) || !row_penalties_lower(row))
+        return TOO_MANY;
     const struct view *view = &worker->row;
-    const struct cpu_path *path = worker->path;
+    const struct cpu_ops *ops = worker->ops;
     struct shortlist list = {worker->sparse_values, worker->sparse_ids, 0,
                              min_u32(MOST_LISTED, row->limit / SPARSE_SHARE), 0};
-    for (uint32_t tried = tokens_tried(row); tried <= view->tiles / 2; tried *= 4) {
-        list.floor = search_floor(path, view->maxima, view->tiles, tried, worker->work);
-        uint32_t live = view_live_tiles(view, list.floor, worker->indices);
+    /* The spare tokens make up for those that penalties push out. */
+    for (uint32_t tried = plan.top_k + plan.top_k / 8 + 2; tried <= view->tiles / 2; tried *= 4) {
+        list.threshold = search_threshold(ops, view->maxima, view->tiles, tried, worker->work);
+        uint32_t live = view_live_tiles(view, list.threshold, worker->indices);
         list.len =
-            path->gather(view, worker->indices, live, list.floor, worker->values, worker->ids);
+            ops->gather(view, worker->indices, live, list.threshold, worker->values, worker->ids);
         if (list.len > list.room)
             break;
         memcpy(list.values, worker->values, list.len * sizeof *list.values);
@@ -166,9 +152,8 @@ uint32_t shortlist_make(struct cpu_worker *worker, const struct row *row)
             break;
         add_penalties(&list, row);
         span_pad(list.values, list.len);
-        /* No token outside the list can have reached the floor. */
-        if (list.floor == LOWEST_VALUE ||
-            path->count(list.values, list.len, list.floor) >= tokens_needed(row))
+        if (list.threshold == LOWEST_VALUE ||
+            ops->count(list.values, list.len, list.threshold) >= plan.top_k)
             return list.len;
     }
     return TOO_MANY;

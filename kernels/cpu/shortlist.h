@@ -1,15 +1,15 @@
-/* When only the best k tokens matter and penalties only lower, it is enough to adjust a few more
- * than the best k of the plain row, and those that a bias lifts among them. */
+/* When only the best k tokens matter and penalties only lower, few tokens need adjusting. Take a
+ * threshold t, and list the tokens with logit >= t or logit + bias >= t. Any other token has
+ *     adjusted <= logit + bias < t,
+ * so if k listed tokens still reach t once adjusted, the best k are all in the list. */
 #ifndef LPSD_CPU_SHORTLIST_H
 #define LPSD_CPU_SHORTLIST_H
 
 #include "kernels/cpu/worker.h"
 
-bool shortlist_suits(const struct row *row);
-
-/* From worker->row, scanned with no edits, lists adjusted tokens that include the best k, in
- * worker->sparse_values and sparse_ids. Returns how many, or TOO_MANY if the row needs the general
- * way, as one with a bad bias does. */
-uint32_t shortlist_make(struct cpu_worker *worker, const struct row *row);
+/* From worker->row, loaded with no penalties, lists adjusted tokens that include the best k, in
+ * worker->sparse_values and sparse_ids. Returns how many, or TOO_MANY if the whole row must be
+ * adjusted, as one with a bad bias must. */
+uint32_t shortlist_make(struct cpu_worker *worker, const struct task *task, const struct row *row);
 
 #endif

@@ -30,15 +30,15 @@ static uint64_t residual_tile(const struct side *target, const struct side *draf
     uint32_t len = view_tile_len(p, tile);
     float buffer[TILE];
     uint64_t proposed[TILE];
-    p->path->weights(view_tile(p, tile, buffer), len, &target->weigher, shares);
+    p->ops->weights(view_tile(p, tile, buffer), len, &target->weigher, shares);
     if (p->ids) {
         memset(buffer, 0, sizeof buffer);
         for (uint32_t at = 0; at < len; at++)
             buffer[at] = logit_at(q->data, q->type, p->ids[tile * TILE + at]);
     } else {
-        q->path->read(q, tile, buffer);
+        q->ops->read(q, tile, buffer);
     }
-    q->path->weights(buffer, len, &drafter->weigher, proposed);
+    q->ops->weights(buffer, len, &drafter->weigher, proposed);
     uint64_t sum = 0;
     for (uint32_t at = 0; at < len; at++) {
         shares[at] = residual_share(share_of(shares[at], target->unit),

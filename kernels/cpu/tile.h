@@ -1,24 +1,24 @@
-/* The tile loader, through which every pass sees a view's type, masks, edits and trim. */
+/* The tile loader, through which every pass sees a view's type, masks, penalties and trim. */
 #ifndef LPSD_CPU_TILE_H
 #define LPSD_CPU_TILE_H
 
-#include "kernels/cpu/edits.h"
+#include "kernels/cpu/penalties.h"
 
 /* Whether a tile can be read where it lies, given its type and mask, if it is then trimmed. */
-static inline bool tile_unedited(const struct view *view, uint32_t tile)
+static inline bool tile_unpenalised(const struct view *view, uint32_t tile)
 {
-    return tile < view->whole_tiles && !view_tile_edited(view, tile);
+    return tile < view->whole_tiles && !view_tile_penalised(view, tile);
 }
 
 static inline bool tile_in_place(const struct view *view, uint32_t tile)
 {
-    return tile_unedited(view, tile) && !view->trimmed;
+    return tile_unpenalised(view, tile) && !view->trimmed;
 }
 
 /* The least value that a trimmed view shows in a tile, unless its ties end there. */
-static inline float tile_floor(const struct view *view, uint32_t tile)
+static inline float tile_threshold(const struct view *view, uint32_t tile)
 {
-    return tile * TILE < view->ties_end ? view->floor : float_above(view->floor);
+    return tile * TILE < view->ties_end ? view->threshold : float_above(view->threshold);
 }
 
 static inline bool tile_ends_ties(const struct view *view, uint32_t tile)
@@ -28,11 +28,11 @@ static inline bool tile_ends_ties(const struct view *view, uint32_t tile)
 
 static inline const float *tile_untrimmed(const struct view *view, uint32_t tile, float *buffer)
 {
-    if (view_tile_edited(view, tile))
-        return edits_tile(view, tile);
+    if (view_tile_penalised(view, tile))
+        return penalties_tile(view, tile);
     if (view->type == LPSD_F32 && !view->mask && !view->zero_bans && tile < view->whole_tiles)
         return (const float *)view->data + (size_t)tile * TILE;
-    view->path->read(view, tile, buffer);
+    view->ops->read(view, tile, buffer);
     return buffer;
 }
 
@@ -42,10 +42,10 @@ static inline const float *view_tile(const struct view *view, uint32_t tile, flo
     const float *x = tile_untrimmed(view, tile, buffer);
     if (!view->trimmed)
         return x;
-    view->path->strike(x, TILE, tile_floor(view, tile), buffer);
+    view->ops->strike(x, TILE, tile_threshold(view, tile), buffer);
     if (tile_ends_ties(view, tile))
         for (uint32_t at = view->ties_end % TILE; at < view_tile_len(view, tile); at++)
-            buffer[at] = buffer[at] == view->floor ? -INFINITY : buffer[at];
+            buffer[at] = buffer[at] == view->threshold ? -INFINITY : buffer[at];
     return buffer;
 }
 

@@ -4,20 +4,20 @@
 
 #include "kernels/cpu/worker.h"
 
-/* A weight that lies in [low, low + slack]. */
+/* A weight that lies in [low, low + error]. */
 struct total {
     uint64_t low;
-    uint64_t slack;
+    uint64_t error;
 };
 
-/* Both fill view->sums. The estimate only bounds the tiles that are too light to matter, if that
- * saves much; whoever uses it shows that the slack cannot change the result, or weighs exactly. */
+/* Both fill view->sums. The estimate gives low-mass tiles a lower bound, if that saves much. Its
+ * caller must show that no total within the bounds changes the result, or else weigh exactly. */
 uint64_t total_exact(struct cpu_worker *worker, const struct view *view,
                      const struct weigher *weigher);
 struct total total_estimate(struct cpu_worker *worker, const struct view *view,
                             const struct weigher *weigher);
 
-/* About the value that weighs 2^-halvings of the best. It only ever steers a search. */
-float value_below_best(const struct weigher *weigher, int halvings);
+/* About the value that weighs 2^-bits_below of the best. No result rests on its accuracy. */
+float value_below_best(const struct weigher *weigher, int bits_below);
 
 #endif

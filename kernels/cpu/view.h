@@ -20,17 +20,18 @@
 /* A search sorts a span this short, and partitions a longer one. */
 #define MOST_SORTED 64
 
-/* weigh_roughly takes tiles that lie this many halvings below the best token. The temperature and
- * best * scale must be within ROUGH_REACH of 0, or rounding would break its bounds. */
-#define ROUGH_HALVINGS 11
+/* weigh_roughly takes tiles whose tokens weigh at most 2^-ROUGH_BITS_BELOW of the best. The
+ * temperature and best * scale must be within ROUGH_REACH of 0, or rounding would break its bounds.
+ */
+#define ROUGH_BITS_BELOW 11
 #define ROUGH_REACH 1024
 
-/* A tile's exact weight lies from its rough one, r, to r + r / ROUGH_SHARE + 2 * ROUGH_MARGIN. */
+/* For a tile's rough weight r:  r <= exact weight <= r + r / ROUGH_SHARE + 2 * ROUGH_MARGIN. */
 #define ROUGH_SHARE 60
 #define ROUGH_MARGIN 4096U
 
-struct cpu_path;
-struct edits;
+struct cpu_ops;
+struct penalties;
 
 /* How some values lie about a pivot. */
 struct split {
@@ -41,24 +42,26 @@ struct split {
 };
 
 struct view {
-    const struct cpu_path *path;
+    const struct cpu_ops *ops;
     const void *data;
     uint32_t type;
     uint32_t len;
     uint32_t tiles;
-    uint32_t whole_tiles; /* those that can be read to their end */
-    bool zero_bans;       /* the data is probabilities, as the caller wrote them */
-    const uint32_t *mask; /* or NULL */
-    const uint32_t *ids;  /* NULL where an index is an id */
-    struct edits *edits;  /* or NULL */
+    uint32_t whole_tiles;        /* those that can be read to their end */
+    bool zero_bans;              /* the data is probabilities, as the caller wrote them */
+    const uint32_t *mask;        /* or NULL */
+    const uint32_t *ids;         /* NULL where an index is an id */
+    struct penalties *penalties; /* or NULL */
 
-    /* A trimmed view hides the values below `floor`, and those equal to it from `ties_end` on. */
+    /* A trimmed view hides the values below `threshold`, and those equal to it from `ties_end` on.
+     */
     bool trimmed;
-    float floor;
+    float threshold;
     uint32_t ties_end;
 
-    /* About this share of the maxima are of allowed tokens. The others are loose: upper bounds.
-     * It comes from a sample, so under a mask even 1 does not prove that none is loose. */
+    /* Under a dense mask the maxima are taken over banned tokens too. Such a maximum is "loose":
+     * only an upper bound. About this share of them are exact. The share is estimated, so under a
+     * mask even 1 does not prove that none is loose. */
     float allowed_share;
     float best;     /* never loose */
     float *maxima;  /* a span of each tile's greatest value */
@@ -66,12 +69,12 @@ struct view {
 };
 
 /* The passes over memory, compiled once for each instruction set. */
-struct cpu_path {
+struct cpu_ops {
     const char *name;
 
-    /* Fills maxima and best, ignoring edits. False if an allowed value is NaN or +inf. */
-    bool (*scan)(struct view *view);
-    /* One tile, ignoring edits, with -inf for each banned token. */
+    /* Fills maxima and best, ignoring penalties. False if an allowed value is NaN or +inf. */
+    bool (*tile_max)(struct view *view);
+    /* One tile, ignoring penalties, with -inf for each banned token. */
     void (*read)(const struct view *view, uint32_t tile, float *out);
     /* Fills the sums of the named tiles and returns their total. */
     uint64_t (*weigh)(const struct view *view, const uint32_t *tiles, uint32_t count,
@@ -79,24 +82,24 @@ struct cpu_path {
     /* The same for light tiles of logits, but each sum is only a rough weight. */
     uint64_t (*weigh_roughly)(const struct view *view, const uint32_t *tiles, uint32_t count,
                               const struct weigher *weigher);
-    /* Lists the named tiles' values from `floor` up, with their ids, and returns how many. The
+    /* Lists the named tiles' values from `threshold` up, with their ids, and returns how many. The
      * output may be the view's own list. */
-    uint32_t (*gather)(const struct view *view, const uint32_t *tiles, uint32_t count, float floor,
-                       float *values, uint32_t *ids);
+    uint32_t (*gather)(const struct view *view, const uint32_t *tiles, uint32_t count,
+                       float threshold, float *values, uint32_t *ids);
     /* Counts the named tiles' values about a pivot. The lesser from `low` up go to a span. */
     struct split (*split)(const struct view *view, const uint32_t *tiles, uint32_t count, float low,
                           float pivot, float *out);
 
     /* Of a span. top gives NaN if it holds one. */
     float (*top)(const float *x, uint32_t len);
-    uint32_t (*count)(const float *x, uint32_t len, float floor);
-    uint64_t (*mass)(const float *x, uint32_t len, const struct weigher *weigher, float floor);
+    uint32_t (*count)(const float *x, uint32_t len, float threshold);
+    uint64_t (*mass)(const float *x, uint32_t len, const struct weigher *weigher, float threshold);
     /* Copies the values in [low, high] to a span, which may be x, and returns how many. */
     uint32_t (*pick)(const float *x, uint32_t len, float low, float high, float *out);
     /* As pick, but lists their indices. */
     uint32_t (*locate)(const float *x, uint32_t len, float low, float high, uint32_t *indices);
-    /* Copies to `out`, which may be x, with -inf for the values below `floor`. */
-    void (*strike)(const float *x, uint32_t len, float floor, float *out);
+    /* Copies to `out`, which may be x, with -inf for the values below `threshold`. */
+    void (*strike)(const float *x, uint32_t len, float threshold, float *out);
     /* Copies at most MOST_SORTED values to another span, in descending order. */
     void (*sort)(const float *x, uint32_t len, float *out);
     /* Of at most a tile. */
@@ -108,7 +111,7 @@ struct cpu_path {
     void (*ban)(void *logits, uint32_t type, uint32_t len, const uint32_t *mask, uint32_t bits);
 };
 
-extern const struct cpu_path cpu_path_scalar, cpu_path_avx2, cpu_path_avx512, cpu_path_neon;
+extern const struct cpu_ops cpu_ops_scalar, cpu_ops_avx2, cpu_ops_avx512, cpu_ops_neon;
 
 static inline uint32_t tiles_in(uint32_t len)
 {
@@ -148,14 +151,14 @@ static inline uint32_t view_id(const struct view *view, uint32_t index)
     return view->ids ? view->ids[index] : index;
 }
 
-/* It only ever hides more. The maxima stay as they are. */
-static inline void view_trim(struct view *view, float floor, uint32_t ties_end)
+/* Hides more of a view, and never less. The maxima stay as they are. */
+static inline void view_trim(struct view *view, float threshold, uint32_t ties_end)
 {
-    if (view->trimmed &&
-        (floor < view->floor || (floor == view->floor && ties_end > view->ties_end)))
+    if (view->trimmed && (threshold < view->threshold ||
+                          (threshold == view->threshold && ties_end > view->ties_end)))
         return;
     view->trimmed = true;
-    view->floor = floor;
+    view->threshold = threshold;
     view->ties_end = ties_end;
 }
 
@@ -205,13 +208,13 @@ static inline uint32_t walk_sums(const uint64_t *sums, uint32_t count, uint64_t 
     return at;
 }
 
-/* Lists the tiles that hold a value from `floor` up. */
-static inline uint32_t view_live_tiles(const struct view *view, float floor, uint32_t *tiles)
+/* Lists the tiles that hold a value from `threshold` up. */
+static inline uint32_t view_live_tiles(const struct view *view, float threshold, uint32_t *tiles)
 {
     /* A row that changed under us may have a best of -inf, which the span's padding reaches. */
-    floor = floor > LOWEST_VALUE ? floor : LOWEST_VALUE;
-    uint32_t count = view->path->locate(view->maxima, view->tiles, floor, FLT_MAX, tiles);
-    /* A loose scan left the mask unread, and scattered words would come one miss at a time. */
+    threshold = threshold > LOWEST_VALUE ? threshold : LOWEST_VALUE;
+    uint32_t count = view->ops->locate(view->maxima, view->tiles, threshold, FLT_MAX, tiles);
+    /* Loose maxima were taken without the mask, whose words would now miss the cache one by one. */
     for (uint32_t i = 0; view->allowed_share < 1 && view->mask && i < count; i++)
         __builtin_prefetch(view->mask + (size_t)tiles[i] * TILE_WORDS);
     return count;

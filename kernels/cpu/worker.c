@@ -20,11 +20,11 @@ static void unmap(struct cpu_worker *worker)
     munmap(worker->memory, worker->bytes);
 }
 
-struct cpu_worker *cpu_worker_new(const struct cpu_path *path)
+struct cpu_worker *cpu_worker_new(const struct cpu_ops *ops)
 {
     struct cpu_worker *worker = calloc(1, sizeof *worker);
     if (worker)
-        worker->path = worker->row.path = worker->list.path = worker->draft.path = path;
+        worker->ops = worker->row.ops = worker->list.ops = worker->draft.ops = ops;
     return worker;
 }
 
@@ -52,7 +52,7 @@ static void *carve(struct carver *carver, size_t count, size_t size)
     return piece;
 }
 
-static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, size_t edits)
+static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, size_t penalties)
 {
     struct carver carver = {memory, 0};
     size_t tokens = vocab + TILE + SPAN_ALIGN;
@@ -70,9 +70,9 @@ static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, siz
     worker->mask = carve(&carver, tiles * TILE_WORDS, sizeof(uint32_t));
     worker->sparse_values = carve(&carver, vocab / SPARSE_SHARE + TILE, sizeof(float));
     worker->sparse_ids = carve(&carver, vocab / SPARSE_SHARE + TILE, sizeof(uint32_t));
-    worker->edits.tiles = carve(&carver, tiles, sizeof(struct edited_tile));
-    worker->edits.values = carve(&carver, tokens, sizeof(float));
-    worker->edits.entries = carve(&carver, edits + 2, sizeof(struct edit));
+    worker->penalties.tiles = carve(&carver, tiles, sizeof(struct penalised_tile));
+    worker->penalties.values = carve(&carver, tokens, sizeof(float));
+    worker->penalties.entries = carve(&carver, penalties + 2, sizeof(struct penalty));
     return carver.used;
 }
 
@@ -84,24 +84,24 @@ static size_t longest_list(const lpsd_array *table)
 lpsd_code worker_reserve(struct cpu_worker *worker, const struct task *task, struct fault *fault)
 {
     size_t vocab = task->args.logits.cols;
-    size_t edits =
+    size_t penalties =
         longest_list(&task->args.history) + longest_list(&task->args.bias_ids) + task->positions;
-    if (vocab <= worker->vocab_room && edits <= worker->edit_room)
+    if (vocab <= worker->vocab_room && penalties <= worker->penalty_room)
         return LPSD_OK;
 
     /* Histories grow by a token a step, so their room doubles. */
     vocab = vocab > worker->vocab_room ? vocab : worker->vocab_room;
-    edits = edits > worker->edit_room ? 2 * edits : worker->edit_room;
+    penalties = penalties > worker->penalty_room ? 2 * penalties : worker->penalty_room;
     struct cpu_worker sizing = *worker;
-    size_t bytes = lay_out(&sizing, NULL, vocab, edits);
+    size_t bytes = lay_out(&sizing, NULL, vocab, penalties);
     /* A mapping, because most rows touch only a few of its pages. */
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return fault_errno(fault, LPSD_NO_MEMORY, "cannot map %zu bytes of scratch memory", bytes);
     unmap(worker);
     worker->memory = memory;
-    worker->bytes = lay_out(worker, memory, vocab, edits);
+    worker->bytes = lay_out(worker, memory, vocab, penalties);
     worker->vocab_room = vocab;
-    worker->edit_room = edits;
+    worker->penalty_room = penalties;
     return LPSD_OK;
 }

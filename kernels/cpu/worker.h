@@ -3,19 +3,19 @@
 #define LPSD_CPU_WORKER_H
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/edits.h"
+#include "kernels/cpu/penalties.h"
 
 /* A mask is sparse if it allows at most one token in this many. */
 #define SPARSE_SHARE 32
 
 struct cpu_worker {
-    const struct cpu_path *path;
+    const struct cpu_ops *ops;
 
     struct view row;     /* the row being sampled */
     struct view list;    /* its candidates, in `values` and `ids` */
     struct view trimmed; /* or, if they are many, where they lie */
     struct view draft;   /* a drafter's probabilities */
-    struct edits edits;
+    struct penalties penalties;
 
     /* Each has room for a value for every token. */
     float *values;
@@ -32,7 +32,7 @@ struct cpu_worker {
     void *memory;
     size_t bytes;
     size_t vocab_room;
-    size_t edit_room;
+    size_t penalty_room;
 };
 
 /* Makes room for any row of the task. */

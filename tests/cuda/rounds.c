@@ -33,8 +33,8 @@ static struct plan_job *pairs_add(struct pairs *pairs, uint64_t seed, lpsd_op op
 
 static lpsd_code pairs_run_cpu(struct pairs *pairs, struct fault *why)
 {
-    const struct cpu_path *path;
-    if (cpu_path_find(NULL, &path, why))
+    const struct cpu_ops *path;
+    if (cpu_ops_find(NULL, &path, why))
         return why->code;
     struct cpu_worker *worker = cpu_worker_new(path);
     lpsd_code code = worker ? LPSD_OK : fault_set(why, LPSD_NO_MEMORY, "no memory for a worker");

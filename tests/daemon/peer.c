@@ -191,9 +191,9 @@ bool peer_tokens_right(const struct peer *peer, size_t slot, uint32_t rows, uint
     batch.tokens = lpsd_column(tokens, LPSD_I32, rows);
     struct task task;
     struct fault fault;
-    const struct cpu_path *path;
+    const struct cpu_ops *path;
     peer_require(task_init(&task, LPSD_OP_SAMPLE, &batch, &fault) == LPSD_OK);
-    peer_require(cpu_path_find(NULL, &path, &fault) == LPSD_OK);
+    peer_require(cpu_ops_find(NULL, &path, &fault) == LPSD_OK);
     struct cpu_worker *worker = cpu_worker_new(path);
     bool right = true;
     for (int64_t i = (int64_t)rows - 1; i >= 0; i -= rows / CHECKED_ROWS + 1) {

@@ -16,9 +16,9 @@ static void run_plain_and_vector(const struct task *task)
 {
     static const char *const PATHS[] = {"scalar", NULL};
     for (size_t i = 0; i < sizeof PATHS / sizeof *PATHS; i++) {
-        const struct cpu_path *path;
+        const struct cpu_ops *path;
         struct fault fault;
-        REQUIRE(cpu_path_find(PATHS[i], &path, &fault) == LPSD_OK);
+        REQUIRE(cpu_ops_find(PATHS[i], &path, &fault) == LPSD_OK);
         struct cpu_worker *worker = cpu_worker_new(path);
         uint32_t end = task->count < MAX_OUTPUTS_RUN ? task->count : MAX_OUTPUTS_RUN;
         REQUIRE(worker && cpu_run(worker, task, 0, end, &fault) == LPSD_OK);

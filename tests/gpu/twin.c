@@ -26,9 +26,9 @@ static const char *name_of(size_t id)
 
 void twin_run_cpu(struct twin *twin)
 {
-    const struct cpu_path *path;
+    const struct cpu_ops *path;
     struct fault fault;
-    CHECK(cpu_path_find(NULL, &path, &fault) == LPSD_OK);
+    CHECK(cpu_ops_find(NULL, &path, &fault) == LPSD_OK);
     struct cpu_worker *worker = cpu_worker_new(path);
     CHECK(worker && cpu_run(worker, &twin->expected, 0, twin->expected.count, &fault) == LPSD_OK);
     cpu_worker_free(worker);

@@ -1,4 +1,4 @@
-# The CPU kernels: every path against the reference, with the paths this processor lacks emulated.
+# The CPU kernels: every instruction set against the reference, with those this processor lacks emulated.
 
 TRIAL_OBJECTS := $(call objects,$(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c))
 EMULATED_AVX512 := $(OUT)/obj/tests/kernels/passes-emulated.o
@@ -7,7 +7,7 @@ KERNEL_CHECKS := $(call objects,tests/kernels/checks.c tests/kernels/reference.c
 
 $(EMULATED_AVX512): kernels/cpu/passes.c
 	@mkdir -p $(@D)
-	$(COMPILE) -DLPSD_PATH_avx512 -include tests/kernels/emulated_avx512.h -Wno-psabi \
+	$(COMPILE) -DLPSD_ISA_avx512 -include tests/kernels/emulated_avx512.h -Wno-psabi \
 		$(PASS_FLAGS) -c $< -o $@
 
 $(eval $(call criterion_suite,kernels,\

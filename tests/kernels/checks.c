@@ -15,28 +15,28 @@
 #define PINNED_TRIALS 60
 #define SWEEP_VOCAB 262144
 
-extern const struct cpu_path cpu_path_emulated_avx512;
+extern const struct cpu_ops cpu_ops_emulated_avx512;
 
-size_t paths_under_test(const struct cpu_path *paths[MOST_PATHS])
+size_t isas_under_test(const struct cpu_ops *isas[MOST_ISAS])
 {
     static const char *const names[] = {"scalar", "avx2", "avx512", "neon"};
     size_t count = 0;
     struct fault fault;
     for (size_t i = 0; i < sizeof names / sizeof names[0]; i++)
-        count += cpu_path_find(names[i], &paths[count], &fault) == LPSD_OK;
+        count += cpu_ops_find(names[i], &isas[count], &fault) == LPSD_OK;
 #ifdef __x86_64__
-    const struct cpu_path *real;
-    if (cpu_path_find("avx512", &real, &fault) != LPSD_OK)
-        paths[count++] = &cpu_path_emulated_avx512;
+    const struct cpu_ops *real;
+    if (cpu_ops_find("avx512", &real, &fault) != LPSD_OK)
+        isas[count++] = &cpu_ops_emulated_avx512;
 #endif
     return count;
 }
 
-static void run(const struct cpu_path *path, const struct task *task, void (*disturb)(void),
+static void run(const struct cpu_ops *ops, const struct task *task, void (*disturb)(void),
                 void (*settle)(void))
 {
     struct fault fault;
-    struct cpu_worker *worker = cpu_worker_new(path);
+    struct cpu_worker *worker = cpu_worker_new(ops);
     if (disturb)
         disturb();
     if (!worker || cpu_run(worker, task, 0, task->count, &fault))
@@ -92,8 +92,8 @@ static void make_long_trial(struct trial *trial, uint64_t seed, lpsd_op op)
 static bool check_trials(void (*make)(struct trial *, uint64_t, lpsd_op), lpsd_op op,
                          uint64_t first, uint64_t end, struct fault *why)
 {
-    const struct cpu_path *paths[MOST_PATHS];
-    size_t count = paths_under_test(paths);
+    const struct cpu_ops *isas[MOST_ISAS];
+    size_t count = isas_under_test(isas);
     bool agree = true;
     for (uint64_t seed = first; seed < end && agree; seed++) {
         struct trial expected;
@@ -103,10 +103,10 @@ static bool check_trials(void (*make)(struct trial *, uint64_t, lpsd_op), lpsd_o
             struct trial got;
             struct fault difference;
             make(&got, seed, op);
-            run(paths[i], &got.task, NULL, NULL);
+            run(isas[i], &got.task, NULL, NULL);
             agree = trials_agree(&got, &expected, &difference);
             if (!agree)
-                fault_format(why, difference.code, "%s: %s", paths[i]->name, difference.message);
+                fault_format(why, difference.code, "%s: %s", isas[i]->name, difference.message);
             trial_free(&got);
         }
         trial_free(&expected);
@@ -129,15 +129,14 @@ bool check_long_rows(uint64_t first, uint64_t end, struct fault *why)
     return check_trials(make_long_trial, LPSD_OP_SAMPLE, first, end, why);
 }
 
-static uint64_t hash_results(const struct cpu_path *path, void (*disturb)(void),
-                             void (*settle)(void))
+static uint64_t hash_results(const struct cpu_ops *ops, void (*disturb)(void), void (*settle)(void))
 {
     uint64_t hash = HASH_START;
     for (uint64_t seed = 0; seed < PINNED_TRIALS; seed++) {
         struct trial trial;
         lpsd_op op = (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY);
         frozen_trial_make(&trial, seed, op, op == LPSD_OP_VERIFY ? 2 : 4, trial_vocab(seed));
-        run(path, &trial.task, disturb, settle);
+        run(ops, &trial.task, disturb, settle);
         hash = trial_hash(&trial, hash);
         trial_free(&trial);
     }
@@ -145,8 +144,7 @@ static uint64_t hash_results(const struct cpu_path *path, void (*disturb)(void),
 }
 
 /* Each row steps evenly through the floats between two values. */
-static uint64_t hash_weights(const struct cpu_path *path, void (*disturb)(void),
-                             void (*settle)(void))
+static uint64_t hash_weights(const struct cpu_ops *ops, void (*disturb)(void), void (*settle)(void))
 {
     static const struct {
         float low, high;
@@ -177,7 +175,7 @@ static uint64_t hash_weights(const struct cpu_path *path, void (*disturb)(void),
                             .weights = lpsd_table(weights, LPSD_U64, 1, SWEEP_VOCAB)};
         if (task_check(&task, &fault))
             abort();
-        run(path, &task, disturb, settle);
+        run(ops, &task, disturb, settle);
         for (uint32_t id = 0; id < SWEEP_VOCAB; id++)
             hash = hash_add(hash, weights[id]);
         hash = hash_add(hash_add(hash, trace[TRACE_WEIGHT]), (uint64_t)token);
@@ -186,15 +184,15 @@ static uint64_t hash_weights(const struct cpu_path *path, void (*disturb)(void),
 }
 
 static bool
-check_pinned(uint64_t (*hash_of)(const struct cpu_path *, void (*)(void), void (*)(void)),
+check_pinned(uint64_t (*hash_of)(const struct cpu_ops *, void (*)(void), void (*)(void)),
              uint64_t pinned, void (*disturb)(void), void (*settle)(void), struct fault *why)
 {
-    const struct cpu_path *paths[MOST_PATHS];
-    for (size_t i = 0, count = paths_under_test(paths); i < count; i++) {
-        uint64_t hash = hash_of(paths[i], disturb, settle);
+    const struct cpu_ops *isas[MOST_ISAS];
+    for (size_t i = 0, count = isas_under_test(isas); i < count; i++) {
+        uint64_t hash = hash_of(isas[i], disturb, settle);
         if (hash != pinned) {
             fault_format(why, LPSD_INTERNAL_ERROR, "%s hashes to %#" PRIx64 ", not %#" PRIx64,
-                         paths[i]->name, hash, pinned);
+                         isas[i]->name, hash, pinned);
             return false;
         }
     }

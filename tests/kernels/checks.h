@@ -1,17 +1,19 @@
-/* What every CPU path must pass. They need no test framework, so an emulator can run them. */
+/* What every instruction set must pass. They need no test framework, so an emulator can run them.
+ */
 #ifndef LPSD_TEST_CHECKS_H
 #define LPSD_TEST_CHECKS_H
 
 #include "kernels/cpu/cpu.h"
 
-#define MOST_PATHS 5
+#define MOST_ISAS 5
 
-/* The paths that run here, an emulated AVX-512 included. */
-size_t paths_under_test(const struct cpu_path *paths[MOST_PATHS]);
+/* The instruction sets that run here, an emulated AVX-512 included. */
+size_t isas_under_test(const struct cpu_ops *isas[MOST_ISAS]);
 
 /* Each returns false with the reason in `why`. */
 
-/* Random calls with seeds from `first` up to `end` give the reference's bytes on every path. */
+/* Random calls with seeds from `first` up to `end` give the reference's bytes on every instruction
+ * set. */
 bool check_against_reference(lpsd_op op, uint64_t first, uint64_t end, struct fault *why);
 
 /* Likewise for long rows with a small top_k, biases, and a history that holds their best tokens. */

@@ -1,5 +1,5 @@
-/* AVX-512 in software, so that its path is tested on a processor that lacks it. SIMDe supplies most
- * of it, and this file what SIMDe 0.7 lacks or does not round as the hardware does.
+/* AVX-512 in software, so that its passes are tested on a processor that lacks it. SIMDe supplies
+ * most of it, and this file what SIMDe 0.7 lacks or does not round as the hardware does.
  *
  * Each function here does what the real one does with any input, NaN and overflow included, since a
  * client may rewrite a row in mid-call. Where a compiler's header writes an intrinsic in C, so does
@@ -8,7 +8,7 @@
 #define LPSD_TEST_EMULATED_AVX512_H
 
 #define LPSD_EMULATED_AVX512
-#define cpu_path_avx512 cpu_path_emulated_avx512
+#define cpu_ops_avx512 cpu_ops_emulated_avx512
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE

@@ -5,14 +5,14 @@
 #include "kernels/arith.h"
 #include "kernels/row.h"
 
-struct entry {
+struct ranked_token {
     float value;
     uint32_t id;
 };
 
 /* Tokens in rank order. */
-struct ranking {
-    struct entry *entries;
+struct ranked_row {
+    struct ranked_token *entries;
     uint32_t count;
 };
 
@@ -26,8 +26,8 @@ static void *zeroed(size_t count, size_t size)
 
 static int by_rank(const void *left, const void *right)
 {
-    const struct entry *a = left;
-    const struct entry *b = right;
+    const struct ranked_token *a = left;
+    const struct ranked_token *b = right;
     if (a->value != b->value)
         return a->value > b->value ? -1 : 1;
     return a->id < b->id ? -1 : 1;
@@ -85,9 +85,9 @@ static bool list_changes(const struct row *row, struct change *changes)
 }
 
 /* `stage` is RAW, MASKED, or SCALED for the adjusted row. */
-static lpsd_status rank_row(const struct row *row, uint32_t stage, struct ranking *ranking)
+static lpsd_status rank_row(const struct row *row, uint32_t stage, struct ranked_row *ranking)
 {
-    *ranking = (struct ranking){zeroed(row->vocab, sizeof(struct entry)), 0};
+    *ranking = (struct ranked_row){zeroed(row->vocab, sizeof(struct ranked_token)), 0};
     struct change *changes = zeroed(row->vocab, sizeof *changes);
     bool *allowed = allow(row);
     lpsd_status status = LPSD_ROW_OK;
@@ -103,15 +103,15 @@ static lpsd_status rank_row(const struct row *row, uint32_t stage, struct rankin
         if (value_bad(row, x))
             status = LPSD_ROW_BAD_VALUE;
         else if (x > -INFINITY)
-            ranking->entries[ranking->count++] = (struct entry){x, id};
+            ranking->entries[ranking->count++] = (struct ranked_token){x, id};
     }
     free(allowed);
     free(changes);
-    qsort(ranking->entries, ranking->count, sizeof(struct entry), by_rank);
+    qsort(ranking->entries, ranking->count, sizeof(struct ranked_token), by_rank);
     return status == LPSD_ROW_OK && ranking->count == 0 ? LPSD_ROW_EMPTY : status;
 }
 
-static uint64_t prefix_weight(struct ranking ranking, const struct weigher *w, uint32_t count)
+static uint64_t prefix_weight(struct ranked_row ranking, const struct weigher *w, uint32_t count)
 {
     uint64_t total = 0;
     for (uint32_t i = 0; i < count; i++)
@@ -119,16 +119,16 @@ static uint64_t prefix_weight(struct ranking ranking, const struct weigher *w, u
     return total;
 }
 
-static uint32_t kept_count(const struct row *row, struct ranking ranking)
+static uint32_t kept_count(const struct row *row, struct ranked_row ranking)
 {
     if (row_greedy(row))
         return 1;
-    struct weigher w =
-        weigher_make(ranking.entries[0].value, row_filter_temperature(row), row->probs);
+    float temperature = row->order == LPSD_ORDER_LLAMACPP ? 1 : row->temperature;
+    struct weigher w = weigher_make(ranking.entries[0].value, temperature, row->probs);
     uint32_t by_k = row->top_k ? min_u32(row->top_k, ranking.count) : ranking.count;
     uint32_t by_both = by_k;
-    float floor = row->min_p > 0 ? min_p_floor(&w, row->min_p) : -INFINITY;
-    while (ranking.entries[by_both - 1].value < floor)
+    float threshold = row->min_p > 0 ? min_p_threshold(&w, row->min_p) : -INFINITY;
+    while (ranking.entries[by_both - 1].value < threshold)
         by_both--;
     if (row->top_p >= 1)
         return by_both;
@@ -145,7 +145,7 @@ static uint32_t kept_count(const struct row *row, struct ranking ranking)
 }
 
 /* Each id's weight, and after them their sum. */
-static uint64_t *weights_by_id(const struct row *row, struct ranking ranking, float temperature)
+static uint64_t *weights_by_id(const struct row *row, struct ranked_row ranking, float temperature)
 {
     struct weigher w = weigher_make(ranking.entries[0].value, temperature, row->probs);
     uint64_t *weights = zeroed(row->vocab, sizeof *weights);
@@ -168,7 +168,7 @@ static int64_t draw(const struct row *row, const uint64_t *weights, enum rng_pur
 static int64_t judge_draft(const struct row *row, const uint64_t *p, struct row drafter,
                            int64_t draft, bool *accepted)
 {
-    struct ranking ranking;
+    struct ranked_row ranking;
     bool inside = draft >= 0 && draft < row->vocab;
     if (rank_row(&drafter, LPSD_LOGPROBS_MASKED, &ranking) != LPSD_ROW_OK ||
         (inside && logit_at(drafter.logits, drafter.type, (uint32_t)draft) == 0)) {
@@ -196,7 +196,7 @@ static void write_logprobs(const struct task *task, uint32_t output, uint32_t po
                            const struct row *row, int64_t token)
 {
     const lpsd_batch *args = &task->args;
-    struct ranking ranking = {NULL, 0};
+    struct ranked_row ranking = {NULL, 0};
     struct weigher w = {0};
     double log_of_total = 0;
     if (row && row->logprobs >= 0) {
@@ -229,9 +229,9 @@ static void write_logprobs(const struct task *task, uint32_t output, uint32_t po
 }
 
 static lpsd_status open_row(const struct task *task, uint32_t output, uint32_t position,
-                            struct row *row, struct ranking *kept)
+                            struct row *row, struct ranked_row *kept)
 {
-    *kept = (struct ranking){NULL, 0};
+    *kept = (struct ranked_row){NULL, 0};
     lpsd_status status = row_load(task, output, position, row);
     if (status == LPSD_ROW_OK)
         status = rank_row(row, LPSD_LOGPROBS_SCALED, kept);
@@ -255,7 +255,7 @@ static lpsd_status sample_position(const struct task *task, uint32_t output, uin
                                    bool *go_on)
 {
     struct row row;
-    struct ranking kept;
+    struct ranked_row kept;
     lpsd_status status = open_row(task, output, position, &row, &kept);
     if (status == LPSD_ROW_OK) {
         uint64_t *p = weights_by_id(&row, kept, row_greedy(&row) ? 1 : row.temperature);
@@ -312,7 +312,7 @@ static void ban(const struct row *row, uint32_t id, bool probs)
 static lpsd_status run_filter_or_score(const struct task *task, uint32_t output)
 {
     struct row row;
-    struct ranking kept;
+    struct ranked_row kept;
     lpsd_status status = open_row(task, output, 0, &row, &kept);
     if (task->op == LPSD_OP_SCORE) {
         write_logprobs(task, output, 0, status == LPSD_ROW_OK ? &row : NULL, -1);

@@ -1,4 +1,4 @@
-/* Runs a batch on the best path, for the tests that state their own input. */
+/* Runs a batch, for the tests that state their own input. */
 #ifndef LPSD_TEST_RUN_H
 #define LPSD_TEST_RUN_H
 
@@ -13,18 +13,25 @@
 #define IDS(...) \
     lpsd_table((int32_t[]){__VA_ARGS__}, LPSD_I32, 1, LENGTH(((int32_t[]){__VA_ARGS__})))
 
-static inline void run_batch(lpsd_op op, lpsd_batch batch)
+static inline void run_batch_on(const struct cpu_ops *ops, lpsd_op op, lpsd_batch batch)
 {
     struct fault fault;
     struct task task;
-    const struct cpu_path *path;
     batch.size = sizeof batch;
     cr_assert_eq(task_init(&task, op, &batch, &fault), LPSD_OK, "%s", fault.message);
-    cr_assert_eq(cpu_path_find(NULL, &path, &fault), LPSD_OK, "%s", fault.message);
-    struct cpu_worker *worker = cpu_worker_new(path);
+    struct cpu_worker *worker = cpu_worker_new(ops);
     cr_assert_not_null(worker);
     cr_assert_eq(cpu_run(worker, &task, 0, task.count, &fault), LPSD_OK, "%s", fault.message);
     cpu_worker_free(worker);
+}
+
+/* On the best instruction set. */
+static inline void run_batch(lpsd_op op, lpsd_batch batch)
+{
+    struct fault fault;
+    const struct cpu_ops *ops;
+    cr_assert_eq(cpu_ops_find(NULL, &ops, &fault), LPSD_OK, "%s", fault.message);
+    run_batch_on(ops, op, batch);
 }
 
 #endif

@@ -1,5 +1,5 @@
-/* Runs the checks of every path with no framework: under an emulator, or for more seeds than the
- * quick suite has time for. Usage: standalone [SEEDS] */
+/* Runs the checks of every instruction set with no framework: under an emulator, or for more seeds
+ * than the quick suite has time for. Usage: standalone [SEEDS] */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,9 +18,9 @@ static void count(bool holds, const struct fault *why)
 int main(int argc, char **argv)
 {
     uint64_t seeds = argc > 1 ? strtoull(argv[1], NULL, 10) : 100;
-    const struct cpu_path *paths[MOST_PATHS];
-    for (size_t i = 0, paths_count = paths_under_test(paths); i < paths_count; i++)
-        printf("path %s\n", cpu_path_name(paths[i]));
+    const struct cpu_ops *isas[MOST_ISAS];
+    for (size_t i = 0, paths_count = isas_under_test(isas); i < paths_count; i++)
+        printf("path %s\n", cpu_ops_name(isas[i]));
 
     struct fault why;
     for (lpsd_op op = LPSD_OP_SAMPLE; op <= LPSD_OP_VERIFY; op++)

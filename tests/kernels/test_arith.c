@@ -39,9 +39,9 @@ Test(arith, the_highest_random_bits_stay_inside_the_kept_weight)
 /* How many of the floats in [low, high] weigh less than the one before. */
 static uint64_t inversions(struct weigher weigher, float low, float high)
 {
-    const struct cpu_path *path;
+    const struct cpu_ops *ops;
     struct fault fault;
-    cr_assert_eq(cpu_path_find(NULL, &path, &fault), LPSD_OK);
+    cr_assert_eq(cpu_ops_find(NULL, &ops, &fault), LPSD_OK);
     uint64_t count = 0;
     uint32_t last = float_key(high);
     for (uint32_t key = float_key(low); key < last; key += TILE - 1) {
@@ -49,7 +49,7 @@ static uint64_t inversions(struct weigher weigher, float low, float high)
         uint64_t weights[TILE];
         for (uint32_t at = 0; at < TILE; at++)
             x[at] = float_from_key(min_u32(key + at, last));
-        path->weights(x, TILE, &weigher, weights);
+        ops->weights(x, TILE, &weigher, weights);
         for (uint32_t at = 1; at < TILE; at++)
             count += weights[at] < weights[at - 1];
     }
@@ -126,10 +126,10 @@ Test(arith, min_p_cuts_where_the_gap_first_suffices)
         float temperature = (float)DICE_PICK(&dice, 1e-44, 0.01, 0.8, 1, 50);
         float min_p = (float)DICE_PICK(&dice, 1e-30, 0.001, 0.05, 0.5, 0.999, 1);
         struct weigher weigher = weigher_make(best, temperature, false);
-        float floor = min_p_floor(&weigher, min_p);
+        float threshold = min_p_threshold(&weigher, min_p);
         double gap = temperature * log((double)min_p);
-        cr_assert_geq(floor - best, gap);
-        cr_assert_lt(float_below(floor) - best, gap);
+        cr_assert_geq(threshold - best, gap);
+        cr_assert_lt(float_below(threshold) - best, gap);
     }
 }
 

@@ -37,10 +37,10 @@ static void *scribble(void *argument)
 Test(changing, every_token_stays_inside_the_vocabulary)
 {
     struct fault fault;
-    const struct cpu_path *paths[MOST_PATHS];
-    size_t count = paths_under_test(paths);
+    const struct cpu_ops *isas[MOST_ISAS];
+    size_t count = isas_under_test(isas);
     for (uint64_t seed = 0; seed < 30; seed++) {
-        struct cpu_worker *worker = cpu_worker_new(paths[seed / LPSD_OP_VERIFY % count]);
+        struct cpu_worker *worker = cpu_worker_new(isas[seed / LPSD_OP_VERIFY % count]);
         struct trial trial;
         pthread_t thread;
         const struct task *task = &trial.task;

@@ -14,7 +14,7 @@
 
 TestSuite(rewritten, .timeout = 240);
 
-static const struct cpu_path *real;
+static const struct cpu_ops *real;
 static const struct task *task;
 static struct dice dice = {7, 0};
 
@@ -36,9 +36,9 @@ static void scribble(void)
         memcpy((char *)array->data + at * sizeof bits, &bits, sizeof bits);
 }
 
-static bool scan(struct view *view)
+static bool tile_max(struct view *view)
 {
-    bool numbers = real->scan(view);
+    bool numbers = real->tile_max(view);
     scribble();
     return numbers;
 }
@@ -61,10 +61,10 @@ static struct split split_tiles(const struct view *view, const uint32_t *tiles, 
 }
 
 /* A value may also change between its test and its copy. */
-static uint32_t gather(const struct view *view, const uint32_t *tiles, uint32_t count, float floor,
-                       float *values, uint32_t *ids)
+static uint32_t gather(const struct view *view, const uint32_t *tiles, uint32_t count,
+                       float threshold, float *values, uint32_t *ids)
 {
-    uint32_t len = real->gather(view, tiles, count, floor, values, ids);
+    uint32_t len = real->gather(view, tiles, count, threshold, values, ids);
     if (dice_one_in(&dice, 10))
         for (uint32_t at = 0, step = 1 + dice_below(&dice, 3); at < len; at += step)
             values[at] = (float)DICE_PICK(&dice, NAN, INFINITY, -INFINITY);
@@ -85,22 +85,22 @@ static uint32_t strays(const lpsd_array *ids)
 Test(rewritten, every_id_stays_inside_the_vocabulary)
 {
     struct fault fault;
-    const struct cpu_path *paths[MOST_PATHS];
-    size_t count = paths_under_test(paths);
+    const struct cpu_ops *isas[MOST_ISAS];
+    size_t count = isas_under_test(isas);
     for (uint64_t seed = 0; seed < TRIALS; seed++) {
-        real = paths[seed / LPSD_OP_VERIFY % count];
-        struct cpu_path path = *real;
-        path.scan = scan;
-        path.weigh = weigh_tiles;
-        path.split = split_tiles;
-        path.gather = gather;
+        real = isas[seed / LPSD_OP_VERIFY % count];
+        struct cpu_ops ops = *real;
+        ops.tile_max = tile_max;
+        ops.weigh = weigh_tiles;
+        ops.split = split_tiles;
+        ops.gather = gather;
         struct trial trial;
         uint32_t vocab = (uint32_t)DICE_PICK(&dice, 1, 100, 129, 1000, 4224, 9001, 20000);
         trial_make(&trial, seed, (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY), OUTPUTS, vocab);
         task = &trial.task;
         size_t bytes = array_span(&task->args.logits);
         void *logits = malloc(bytes);
-        struct cpu_worker *worker = cpu_worker_new(&path);
+        struct cpu_worker *worker = cpu_worker_new(&ops);
         cr_assert(logits && worker);
         memcpy(logits, task->args.logits.data, bytes);
         for (int round = 0; round < ROUNDS; round++) {

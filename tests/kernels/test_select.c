@@ -53,7 +53,7 @@ Test(select, a_cut_may_lie_on_either_side_of_its_bracket)
     }
 }
 
-Test(select, a_guessed_floor_may_list_too_few_tokens)
+Test(select, a_guessed_threshold_may_list_too_few_tokens)
 {
     fill_humps(-0.5F);
     expect_kept_as_by_the_reference((lpsd_batch){.top_k = lpsd_integer(VOCAB / 32)});

@@ -26,7 +26,7 @@ static void fill_zipf(double steepness)
 }
 
 /* Every tile holds one value, so that no error in it averages out. */
-static void expect_rough_bounds(const struct cpu_path *path, float best, float temperature)
+static void expect_rough_bounds(const struct cpu_ops *ops, float best, float temperature)
 {
     enum {
         TILES = VOCAB / TILE
@@ -34,24 +34,24 @@ static void expect_rough_bounds(const struct cpu_path *path, float best, float t
     struct weigher weigher = weigher_make(best, temperature, false);
     uint32_t tiles[TILES];
     uint64_t sums[TILES];
-    struct view view = {.path = path,
+    struct view view = {.ops = ops,
                         .data = logits,
                         .type = LPSD_F32,
                         .len = VOCAB,
                         .tiles = TILES,
                         .whole_tiles = TILES,
                         .sums = sums};
-    for (int halvings = ROUGH_HALVINGS; halvings < 48; halvings += 4) {
-        float top = value_below_best(&weigher, halvings);
+    for (int bits_below = ROUGH_BITS_BELOW; bits_below < 48; bits_below += 4) {
+        float top = value_below_best(&weigher, bits_below);
         for (uint32_t id = 0; id < VOCAB; id++) {
             uint32_t tile = tiles[id / TILE] = id / TILE;
             logits[id] = top - (float)tile / TILES * (float)LN_2 * temperature;
         }
-        path->weigh_roughly(&view, tiles, TILES, &weigher);
+        ops->weigh_roughly(&view, tiles, TILES, &weigher);
         for (size_t tile = 0; tile < TILES; tile++) {
             uint64_t exact = TILE * weigh(&weigher, logits[tile * TILE]);
             uint64_t most = sums[tile] + sums[tile] / ROUGH_SHARE + 2ULL * ROUGH_MARGIN;
-            cr_assert(sums[tile] <= exact && exact <= most, "%s: %a below %a at %a", path->name,
+            cr_assert(sums[tile] <= exact && exact <= most, "%s: %a below %a at %a", ops->name,
                       logits[tile * TILE], best, temperature);
         }
     }
@@ -59,13 +59,13 @@ static void expect_rough_bounds(const struct cpu_path *path, float best, float t
 
 Test(shortcuts, a_rough_weight_bounds_the_exact_one)
 {
-    const struct cpu_path *paths[MOST_PATHS];
+    const struct cpu_ops *isas[MOST_ISAS];
     struct dice dice = {1, 0};
-    for (size_t i = 0, count = paths_under_test(paths); i < count; i++) {
+    for (size_t i = 0, count = isas_under_test(isas); i < count; i++) {
         for (int round = 0; round < 12; round++) {
             float temperature = (float)DICE_PICK(&dice, 1e-15, 0.013, 0.8, 1, 7.7, 1023);
             float reach = (float)DICE_PICK(&dice, 0, 0.03, -0.17, 0.999, -0.999) * ROUGH_REACH;
-            expect_rough_bounds(paths[i], reach * temperature * (float)LN_2, temperature);
+            expect_rough_bounds(isas[i], reach * temperature * (float)LN_2, temperature);
         }
     }
 }
@@ -76,14 +76,14 @@ static void weigh_kept(lpsd_batch batch)
     int32_t token;
     struct task task;
     struct fault fault;
-    const struct cpu_path *path;
+    const struct cpu_ops *ops;
     batch.size = sizeof batch;
     batch.logits = lpsd_table(logits, LPSD_F32, 1, VOCAB);
     batch.tokens = lpsd_results(&token, LPSD_I32, 1, 1);
     cr_assert_eq(task_init(&task, LPSD_OP_SAMPLE, &batch, &fault), LPSD_OK, "%s", fault.message);
     task.weights = lpsd_table(weights, LPSD_U64, 1, VOCAB);
-    cr_assert_eq(cpu_path_find(NULL, &path, &fault), LPSD_OK);
-    struct cpu_worker *worker = cpu_worker_new(path);
+    cr_assert_eq(cpu_ops_find(NULL, &ops, &fault), LPSD_OK);
+    struct cpu_worker *worker = cpu_worker_new(ops);
     cr_assert_eq(cpu_run(worker, &task, 0, 1, &fault), LPSD_OK);
     cpu_worker_free(worker);
 }

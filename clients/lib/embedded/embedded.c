@@ -14,7 +14,7 @@ struct embedded {
     lpsd_sampler sampler;
     lpsd_backend backend;
     uint32_t threads;
-    const struct cpu_path *path;
+    const struct cpu_ops *path;
     struct pool *pool;
     struct grammar_service *service;
     struct grammar_owner *owner;
@@ -217,7 +217,7 @@ static lpsd_code embedded_describe(lpsd_sampler *sampler, char **json, struct fa
     if (asprintf(&text,
                  "{\"mode\":\"embedded\",\"version\":\"%s\",\"backend\":\"%s\",\"isa\":\"%s\","
                  "\"threads\":%u}",
-                 LPSD_VERSION, backends[self->backend], cpu_path_name(self->path),
+                 LPSD_VERSION, backends[self->backend], cpu_ops_name(self->path),
                  self->threads) < 0)
         return fault_memory(fault, "a description");
     *json = text;
@@ -243,7 +243,7 @@ static lpsd_code embedded_open(lpsd_sampler *sampler, const char *path, const lp
     self->backend = (lpsd_backend)options->backend;
     self->threads = options->threads > 0 ? options->threads : 1;
 
-    lpsd_code code = cpu_path_find(NULL, &self->path, fault);
+    lpsd_code code = cpu_ops_find(NULL, &self->path, fault);
     if (code == LPSD_OK && self->backend == LPSD_BACKEND_CUDA) {
         static const struct task nothing;
         struct gpu *gpu;

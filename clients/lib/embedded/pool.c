@@ -21,7 +21,7 @@ struct seat {
 };
 
 struct pool {
-    const struct cpu_path *path;
+    const struct cpu_ops *path;
     uint32_t threads;
 
     pthread_mutex_t lock;
@@ -235,7 +235,7 @@ static lpsd_code helper_add(struct pool *pool, struct fault *fault)
     return LPSD_OK;
 }
 
-lpsd_code pool_new(const struct cpu_path *path, uint32_t threads, struct pool **pool,
+lpsd_code pool_new(const struct cpu_ops *path, uint32_t threads, struct pool **pool,
                    struct fault *fault)
 {
     if (threads < 1 || threads > POOL_MAX_THREADS)

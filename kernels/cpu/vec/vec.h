@@ -2,22 +2,22 @@
 #ifndef LPSD_VEC_H
 #define LPSD_VEC_H
 
-#if defined(LPSD_PATH_avx512)
+#if defined(LPSD_ISA_avx512)
 #include "kernels/cpu/vec/avx512.h"
-#define PATH_SYMBOL cpu_path_avx512
-#define PATH_NAME "avx512"
-#elif defined(LPSD_PATH_avx2)
+#define ISA_SYMBOL cpu_ops_avx512
+#define ISA_NAME "avx512"
+#elif defined(LPSD_ISA_avx2)
 #include "kernels/cpu/vec/avx2.h"
-#define PATH_SYMBOL cpu_path_avx2
-#define PATH_NAME "avx2"
-#elif defined(LPSD_PATH_neon)
+#define ISA_SYMBOL cpu_ops_avx2
+#define ISA_NAME "avx2"
+#elif defined(LPSD_ISA_neon)
 #include "kernels/cpu/vec/neon.h"
-#define PATH_SYMBOL cpu_path_neon
-#define PATH_NAME "neon"
+#define ISA_SYMBOL cpu_ops_neon
+#define ISA_NAME "neon"
 #else
 #include "kernels/cpu/vec/scalar.h"
-#define PATH_SYMBOL cpu_path_scalar
-#define PATH_NAME "scalar"
+#define ISA_SYMBOL cpu_ops_scalar
+#define ISA_NAME "scalar"
 #endif
 
 /* For a function whose constant arguments pick one of its variants. Sanitized and scalar builds

@@ -198,7 +198,7 @@ static INLINE uint64_t best_find(uint32_t count, uint64_t threshold)
 NOINLINE void min_p_apply()
 {
     Shared &s = shared();
-    once([&] { s.cut = level_cut(float_key(min_p_floor(&s.pass.weigher, s.pass.row.min_p))); });
+    once([&] { s.cut = level_cut(float_key(min_p_threshold(&s.pass.weigher, s.pass.row.min_p))); });
 }
 
 static INLINE void cut_raise(uint64_t cut)

@@ -159,8 +159,8 @@ static lpsd_code describe(struct task *task, enum trial trial, const struct inpu
 
 static lpsd_code run_on_cpu(struct check *check, struct fault *fault)
 {
-    const struct cpu_path *path;
-    if (cpu_path_find(NULL, &path, fault))
+    const struct cpu_ops *path;
+    if (cpu_ops_find(NULL, &path, fault))
         return fault->code;
     struct cpu_worker *worker = cpu_worker_new(path);
     if (!worker)

@@ -1,6 +1,6 @@
 /* The one pass that every row needs: each tile's maximum. Part of passes.c. */
-#ifndef LPSD_CPU_PASSES_SCAN_H
-#define LPSD_CPU_PASSES_SCAN_H
+#ifndef LPSD_CPU_PASSES_TILE_MAX_H
+#define LPSD_CPU_PASSES_TILE_MAX_H
 
 #include "kernels/cpu/passes_span.h"
 #include "kernels/cpu/passes_tile.h"
@@ -26,7 +26,7 @@ SPECIALISED float tile_top(struct tile tile, nan_flags *nans)
     return vec_top(vec_max(even, odd));
 }
 
-SPECIALISED bool scan_whole(const struct view *whole, struct layout layout, float *maxima)
+SPECIALISED bool tile_max_whole(const struct view *whole, struct tile_layout layout, float *maxima)
 {
     const struct view view = *whole;
     size_t stretch = (view.whole_tiles + STREAMS - 1) / STREAMS;
@@ -40,9 +40,9 @@ SPECIALISED bool scan_whole(const struct view *whole, struct layout layout, floa
     return !nan_found(nans);
 }
 
-static bool view_scan(struct view *view)
+static bool view_tile_max(struct view *view)
 {
-    bool numbers = BY_LAYOUT(scan_whole, view, view->maxima);
+    bool numbers = BY_LAYOUT(tile_max_whole, view, view->maxima);
     if (view->whole_tiles < view->tiles) {
         float x[TILE];
         read_partial(view, view->whole_tiles, x);

@@ -1,35 +1,35 @@
-/* Bias and penalties. They touch few ids, so each is filed under its tile, and a tile is rewritten
- * only when a pass asks for it or when its maximum may have changed. */
-#ifndef LPSD_CPU_EDITS_H
-#define LPSD_CPU_EDITS_H
+/* Penalties, which here include the bias. They touch few ids, so each is filed under its tile, and
+ * a tile is rewritten only when a pass asks for it or when its maximum may have changed. */
+#ifndef LPSD_CPU_PENALTIES_H
+#define LPSD_CPU_PENALTIES_H
 
 #include "kernels/cpu/view.h"
 #include "kernels/row.h"
 
-#define EDIT_REPEATED (1U << 31)
+#define PENALTY_REPEATED (1U << 31)
 
-struct edit {
+struct penalty {
     uint32_t next;   /* in the same tile; 0 ends the chain */
     uint32_t what;   /* the id, and what happens to it */
     uint32_t amount; /* a count, or the bits of a bias */
 };
 
-struct edited_tile {
-    uint32_t first; /* 0 if the tile has no edit */
+struct penalised_tile {
+    uint32_t first; /* 0 if the tile has no penalty */
     uint32_t slot;  /* 1 + its place in `values`, once rewritten */
 };
 
-struct edits {
+struct penalties {
     const struct row *row;
     uint32_t end;      /* entries are numbered from 1 */
     uint32_t bias_end; /* the biases come first */
     uint32_t slots;
-    struct edit *entries;
-    struct edited_tile *tiles;
+    struct penalty *entries;
+    struct penalised_tile *tiles;
     float *values;
 };
 
-static inline bool row_has_edits(const struct row *row)
+static inline bool row_has_penalties(const struct row *row)
 {
     return row->bias_ids.len > 0 || row->repetition_from < row->history_len ||
            row->count_from < row->history_len;
@@ -48,14 +48,14 @@ static inline void bias_begin(const struct row *row, uint32_t *seen)
         memset(seen, 0, words_in(row->vocab) * sizeof *seen);
 }
 
-struct bias {
+struct token_bias {
     uint32_t id;
     float value;
 };
 
 /* False if the bias is BAD_PARAM. */
 ALWAYS_INLINE bool bias_read(const struct row *row, uint32_t index, uint32_t *seen,
-                             struct bias *bias)
+                             struct token_bias *bias)
 {
     int64_t id = list_id(&row->bias_ids, index);
     bias->id = (uint32_t)id;
@@ -69,7 +69,7 @@ ALWAYS_INLINE bool bias_read(const struct row *row, uint32_t index, uint32_t *se
 /* A stretch of the history and drafts in which every id is treated alike. */
 struct stretch {
     struct id_list list;
-    uint32_t repeated; /* 0 or EDIT_REPEATED */
+    uint32_t repeated; /* 0 or PENALTY_REPEATED */
     uint32_t count;    /* 0 or 1 */
 };
 
@@ -86,17 +86,17 @@ static inline uint64_t stretch_id(const struct stretch *stretch, uint32_t index)
                                             : list_id(&list, index));
 }
 
-/* Files a row's edits. `scratch` has a word for each id. False if a bias is BAD_PARAM. */
-bool edits_load(struct edits *edits, const struct row *row, uint32_t *scratch);
+/* Files a row's penalties. `scratch` has a word for each id. False if a bias is BAD_PARAM. */
+bool penalties_load(struct penalties *penalties, const struct row *row, uint32_t *scratch);
 
-/* Lays them over a scanned view and mends its maxima. False if a value became NaN or +inf. */
-bool edits_attach(struct edits *edits, struct view *view);
+/* Lays them over a loaded view and corrects its maxima. False if a value became NaN or +inf. */
+bool penalties_attach(struct penalties *penalties, struct view *view);
 
-const float *edits_tile(const struct view *view, uint32_t tile);
+const float *penalties_tile(const struct view *view, uint32_t tile);
 
-static inline bool view_tile_edited(const struct view *view, uint32_t tile)
+static inline bool view_tile_penalised(const struct view *view, uint32_t tile)
 {
-    return view->edits && view->edits->tiles[tile].first;
+    return view->penalties && view->penalties->tiles[tile].first;
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include "kernels/cpu/source.h"
+#include "kernels/cpu/load.h"
 
 #include "kernels/cpu/shortlist.h"
 #include "kernels/cpu/tile.h"
@@ -8,11 +8,11 @@
 #define SAMPLED_WORDS 8
 #define LOOSE_LENGTH (32 * TILE)
 
-/* How many of the best tokens a dense mask may ban before the row is scanned again. */
+/* How many of the best tokens a dense mask may ban before the maxima are taken again, masked. */
 #define LOOSE_TRIES 16
 
-static lpsd_status scan(struct view *view, const void *data, uint32_t type, uint32_t len,
-                        bool probs, const uint32_t *mask)
+static lpsd_status load_view(struct view *view, const void *data, uint32_t type, uint32_t len,
+                             bool probs, const uint32_t *mask)
 {
     view->data = data;
     view->type = type;
@@ -22,24 +22,24 @@ static lpsd_status scan(struct view *view, const void *data, uint32_t type, uint
     view->zero_bans = probs;
     view->mask = mask;
     view->ids = NULL;
-    view->edits = NULL;
+    view->penalties = NULL;
     view->allowed_share = 1;
-    if (!view->path->scan(view))
+    if (!view->ops->tile_max(view))
         return LPSD_ROW_BAD_VALUE;
     return view->best == -INFINITY ? LPSD_ROW_EMPTY : LPSD_ROW_OK;
 }
 
-static lpsd_status scan_row(struct cpu_worker *worker, const struct row *row, uint32_t len,
+static lpsd_status load_row(struct cpu_worker *worker, const struct row *row, uint32_t len,
                             const uint32_t *mask)
 {
-    return scan(&worker->row, row->logits, row->type, len, row->probs, mask);
+    return load_view(&worker->row, row->logits, row->type, len, row->probs, mask);
 }
 
 /* Lets the first `count` of worker->sparse_values stand for the row. */
-static lpsd_status scan_sparse(struct cpu_worker *worker, const struct row *row, uint32_t count)
+static lpsd_status load_sparse(struct cpu_worker *worker, const struct row *row, uint32_t count)
 {
     lpsd_status status =
-        scan(&worker->row, worker->sparse_values, LPSD_F32, count, row->probs, NULL);
+        load_view(&worker->row, worker->sparse_values, LPSD_F32, count, row->probs, NULL);
     worker->row.ids = worker->sparse_ids;
     return status;
 }
@@ -57,13 +57,14 @@ static float sampled_share(const uint32_t *mask, uint32_t len)
     return (float)allowed / (32 * SAMPLED_WORDS);
 }
 
-/* Under a dense mask it is cheaper to scan every token, and to apply the mask only to the tiles
- * that matter. False if the mask is not dense, or bans a bad value or too many of the best. */
-static bool scan_loosely(struct cpu_worker *worker, const struct row *row, const uint32_t *mask)
+/* Under a dense mask it is cheaper to take the maxima of all tokens, as upper bounds, and to mask
+ * only the tiles that matter. False if the mask is not dense, or bans a bad value or too many of
+ * the best. */
+static bool load_loosely(struct cpu_worker *worker, const struct row *row, const uint32_t *mask)
 {
     struct view *view = &worker->row;
     float share = row->limit >= LOOSE_LENGTH ? sampled_share(mask, row->limit) : 0;
-    if (share < DENSE_SHARE || scan_row(worker, row, row->limit, NULL) != LPSD_ROW_OK)
+    if (share < DENSE_SHARE || load_row(worker, row, row->limit, NULL) != LPSD_ROW_OK)
         return false;
     view->mask = mask;
     view->allowed_share = share;
@@ -72,11 +73,11 @@ static bool scan_loosely(struct cpu_worker *worker, const struct row *row, const
         float buffer[TILE];
         view_live_tiles(view, view->best, worker->indices);
         uint32_t tile = worker->indices[0];
-        float top = view->path->top(view_tile(view, tile, buffer), TILE);
+        float top = view->ops->top(view_tile(view, tile, buffer), TILE);
         if (!(top < view->best))
             return true;
         view->maxima[tile] = top;
-        view->best = view->path->top(view->maxima, view->tiles);
+        view->best = view->ops->top(view->maxima, view->tiles);
     }
     return false;
 }
@@ -88,26 +89,26 @@ ALWAYS_INLINE void fetch_logits(const void *logits, uint32_t type, const uint32_
         values[i] = logit_at(logits, type, ids[i]);
 }
 
-static lpsd_status scan_masked(struct cpu_worker *worker, const struct row *row,
-                               const uint32_t *mask, bool whole)
+static lpsd_status load_under_mask(struct cpu_worker *worker, const struct row *row,
+                                   const uint32_t *mask, bool whole)
 {
     if (!mask || whole)
-        return scan_row(worker, row, row->limit, mask);
-    if (scan_loosely(worker, row, mask))
+        return load_row(worker, row, row->limit, mask);
+    if (load_loosely(worker, row, mask))
         return LPSD_ROW_OK;
     /* Under a sparse mask it is cheaper to fetch the allowed tokens than their tiles. */
     uint32_t *ids = worker->sparse_ids;
-    uint32_t count = worker->path->list(mask, row->limit, row->limit / SPARSE_SHARE, ids);
+    uint32_t count = worker->ops->list(mask, row->limit, row->limit / SPARSE_SHARE, ids);
     if (count == TOO_MANY)
-        return scan_row(worker, row, row->limit, mask);
+        return load_row(worker, row, row->limit, mask);
     if (row->type == LPSD_F32) /* the usual type earns a loop without the choice of type */
         fetch_logits(row->logits, LPSD_F32, ids, count, worker->sparse_values);
     else
         fetch_logits(row->logits, row->type, ids, count, worker->sparse_values);
-    return scan_sparse(worker, row, count);
+    return load_sparse(worker, row, count);
 }
 
-const uint32_t *source_mask(struct cpu_worker *worker, const struct row *row)
+const uint32_t *load_mask(struct cpu_worker *worker, const struct row *row)
 {
     if (!row->mask || !row->grammar_mask)
         return row->mask ? row->mask : row->grammar_mask;
@@ -118,7 +119,7 @@ const uint32_t *source_mask(struct cpu_worker *worker, const struct row *row)
 
 static const uint32_t *mask_with_stop_ids(struct cpu_worker *worker, const struct row *row)
 {
-    const uint32_t *mask = source_mask(worker, row);
+    const uint32_t *mask = load_mask(worker, row);
     uint32_t *own = worker->mask;
     size_t bytes = words_in(row->limit) * sizeof *mask;
     if (row->mask || row->grammar_mask)
@@ -133,49 +134,49 @@ static const uint32_t *mask_with_stop_ids(struct cpu_worker *worker, const struc
     return own;
 }
 
-/* Edits are filed by tile, so they need the `whole` row. */
-static lpsd_status scan_allowed(struct cpu_worker *worker, const struct row *row, bool whole)
+/* Penalties are filed by tile, so they need the `whole` row. */
+static lpsd_status load_allowed(struct cpu_worker *worker, const struct row *row, bool whole)
 {
     if (row->stop_ids.len > 0) {
-        lpsd_status status = scan_masked(worker, row, mask_with_stop_ids(worker, row), whole);
+        lpsd_status status = load_under_mask(worker, row, mask_with_stop_ids(worker, row), whole);
         if (status != LPSD_ROW_EMPTY)
             return status;
     }
-    return scan_masked(worker, row, source_mask(worker, row), whole);
+    return load_under_mask(worker, row, load_mask(worker, row), whole);
 }
 
-lpsd_status source_adjusted(struct cpu_worker *worker, const struct row *row)
+lpsd_status load_adjusted(struct cpu_worker *worker, const struct task *task, const struct row *row)
 {
-    bool edited = row_has_edits(row);
+    bool penalised = row_has_penalties(row);
     lpsd_status status =
-        row->grammar_failed ? LPSD_ROW_CONSTRAINT_FAILED : scan_allowed(worker, row, edited);
-    if (!edited)
+        row->grammar_failed ? LPSD_ROW_CONSTRAINT_FAILED : load_allowed(worker, row, penalised);
+    if (!penalised)
         return status;
-    if (status == LPSD_ROW_OK && shortlist_suits(row)) {
-        uint32_t count = shortlist_make(worker, row);
+    if (status == LPSD_ROW_OK) {
+        uint32_t count = shortlist_make(worker, task, row);
         if (count != TOO_MANY)
-            return scan_sparse(worker, row, count);
+            return load_sparse(worker, row, count);
     }
-    if (!edits_load(&worker->edits, row, worker->indices))
+    if (!penalties_load(&worker->penalties, row, worker->indices))
         return LPSD_ROW_BAD_PARAM;
     if (status != LPSD_ROW_OK)
         return status;
-    if (!edits_attach(&worker->edits, &worker->row))
+    if (!penalties_attach(&worker->penalties, &worker->row))
         return LPSD_ROW_BAD_VALUE;
     return worker->row.best == -INFINITY ? LPSD_ROW_EMPTY : LPSD_ROW_OK;
 }
 
-lpsd_status source_masked(struct cpu_worker *worker, const struct row *row)
+lpsd_status load_masked(struct cpu_worker *worker, const struct row *row)
 {
-    return row_has_edits(row) ? scan_allowed(worker, row, false) : LPSD_ROW_OK;
+    return row_has_penalties(row) ? load_allowed(worker, row, false) : LPSD_ROW_OK;
 }
 
-lpsd_status source_raw(struct cpu_worker *worker, const struct row *row)
+lpsd_status load_raw(struct cpu_worker *worker, const struct row *row)
 {
     const struct view *view = &worker->row;
-    if (!view->edits && !view->mask && !view->ids && view->len == row->valid_vocab)
+    if (!view->penalties && !view->mask && !view->ids && view->len == row->valid_vocab)
         return LPSD_ROW_OK;
-    lpsd_status status = scan_row(worker, row, row->valid_vocab, NULL);
+    lpsd_status status = load_row(worker, row, row->valid_vocab, NULL);
     if (status != LPSD_ROW_BAD_VALUE)
         return status;
 
@@ -187,11 +188,11 @@ lpsd_status source_raw(struct cpu_worker *worker, const struct row *row)
         for (uint32_t at = 0; at < TILE; at++)
             worker->mask[tile * TILE_WORDS + at / 32] |= (uint32_t)(x[at] < INFINITY) << at % 32;
     }
-    return scan_row(worker, row, row->valid_vocab, worker->mask);
+    return load_row(worker, row, row->valid_vocab, worker->mask);
 }
 
-bool source_draft(struct cpu_worker *worker, const lpsd_array *probs, uint64_t index)
+bool load_draft(struct cpu_worker *worker, const lpsd_array *probs, uint64_t index)
 {
     const void *data = array_row(probs, index);
-    return scan(&worker->draft, data, probs->type, probs->cols, true, NULL) == LPSD_ROW_OK;
+    return load_view(&worker->draft, data, probs->type, probs->cols, true, NULL) == LPSD_ROW_OK;
 }

@@ -18,37 +18,37 @@ static bool has_avx2(void)
 }
 #endif
 
-/* The paths that this processor runs, fastest first. */
-static size_t list_paths(const struct cpu_path *paths[3])
+/* The instruction sets that this processor runs, fastest first. */
+static size_t list_isas(const struct cpu_ops *isas[3])
 {
     size_t count = 0;
 #if defined(__x86_64__)
     bool avx2 = has_avx2();
     if (avx2 && __builtin_cpu_supports("avx512f"))
-        paths[count++] = &cpu_path_avx512;
+        isas[count++] = &cpu_ops_avx512;
     if (avx2)
-        paths[count++] = &cpu_path_avx2;
+        isas[count++] = &cpu_ops_avx2;
 #elif defined(__aarch64__)
-    paths[count++] = &cpu_path_neon;
+    isas[count++] = &cpu_ops_neon;
 #endif
-    paths[count++] = &cpu_path_scalar;
+    isas[count++] = &cpu_ops_scalar;
     return count;
 }
 
-lpsd_code cpu_path_find(const char *name, const struct cpu_path **path, struct fault *fault)
+lpsd_code cpu_ops_find(const char *name, const struct cpu_ops **ops, struct fault *fault)
 {
-    const struct cpu_path *paths[3];
-    size_t count = list_paths(paths);
+    const struct cpu_ops *isas[3];
+    size_t count = list_isas(isas);
     const char *wanted = name ? name : getenv("LPSD_ISA");
     char offered[32] = "";
     size_t used = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!wanted || !*wanted || strcmp(wanted, paths[i]->name) == 0) {
-            *path = paths[i];
+        if (!wanted || !*wanted || strcmp(wanted, isas[i]->name) == 0) {
+            *ops = isas[i];
             return LPSD_OK;
         }
         used += (size_t)snprintf(offered + used, sizeof offered - used, "%s%s", used ? ", " : "",
-                                 paths[i]->name);
+                                 isas[i]->name);
     }
     bool known = !strcmp(wanted, "avx2") || !strcmp(wanted, "avx512") || !strcmp(wanted, "neon");
     return fault_set(fault, known ? LPSD_UNSUPPORTED : LPSD_INVALID_ARGUMENT,
@@ -57,7 +57,7 @@ lpsd_code cpu_path_find(const char *name, const struct cpu_path **path, struct f
                      known ? "which this processor lacks" : "which is unknown", offered);
 }
 
-const char *cpu_path_name(const struct cpu_path *path)
+const char *cpu_ops_name(const struct cpu_ops *ops)
 {
-    return path->name;
+    return ops->name;
 }

@@ -2,6 +2,10 @@
 
 NANOPB ?= nanopb_generator.py
 
+# From 0.4.9 on, nanopb installs its headers in a folder of their own. It has no pkg-config file.
+NANOPB_FLAGS := -idirafter /usr/include/nanopb
+LPSD_CPPFLAGS += $(NANOPB_FLAGS)
+
 PROTO := $(OUT)/obj/libproto.a
 PROTO_LIBS := -lprotobuf-nanopb
 PROTO_GENERATED := $(OUT)/gen/lpsd.pb.h $(OUT)/gen/lpsd.pb.c

@@ -5,7 +5,8 @@
 set -euo pipefail
 
 table=$(dirname "$0")/packages.txt
-read -ra compiler <<<"${CC:-cc} ${CPPFLAGS:-}"
+# The last flag is NANOPB_FLAGS of proto/build.mk.
+read -ra compiler <<<"${CC:-cc} ${CPPFLAGS:-} -idirafter /usr/include/nanopb"
 
 present() {
     case $1 in

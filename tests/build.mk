@@ -4,6 +4,10 @@
 TEST_PROGRAMS +=
 ASAN_PROGRAMS +=
 
+# These suites only compute, so they run beside the others, which often wait. All that they need
+# must be in the two lists above, or two makes would build it at once.
+BESIDE_TESTS := test-kernels test-cuda-kernel test-cuda-host
+
 # Older builds of TSan fail where addresses are very random, so turn that off where it is allowed.
 RUN_TSAN = TSAN_OPTIONS=halt_on_error=1 $$(setarch -R echo setarch -R 2>/dev/null)
 
@@ -34,7 +38,8 @@ test: ## install what is missing, and run the quick suites
 	@echo "Building the programs and their tests"
 	+@$(SUBMAKE) --silent all test-programs
 	+@$(SUBMAKE) --silent VARIANT=asan asan-programs
-	+@SUITE_MAKE='$(SUBMAKE) --silent' scripts/run-suites.sh $(TESTS)
+	+@SUITE_MAKE='$(SUBMAKE) --silent' scripts/run-suites.sh \
+		$(filter-out $(BESIDE_TESTS),$(TESTS)) --beside $(filter $(BESIDE_TESTS),$(TESTS))
 
 test-slow: peers-env ## run the suites that need real models, peers, packages or an emulator
 	@scripts/setup.sh build python test slow deb

@@ -12,7 +12,8 @@ $(BUILD)/packages.checked:
 	@scripts/setup.sh --check build
 	@mkdir -p $(@D) && touch $@
 
-.PHONY: setup demo peers-env lint lint-env lint-format lint-tidy lint-python lint-shell format
+.PHONY: setup demo peers-env lint lint-env lint-format lint-layers lint-tidy lint-python lint-shell \
+	format
 setup: ## install the system packages that the build needs
 	@scripts/setup.sh build
 
@@ -45,13 +46,18 @@ SHELL_FILES = $(call sources,\.(sh|bash)$$|\.ci/run$$|debian/(postinst|prerm|pos
 TIDY_FILES = $(filter-out $(TIDY_SKIP),$(filter %.c,$(C_FILES)))
 TYPED_FILES = $(filter-out tests/% %/setup.py,$(PYTHON_FILES))
 
-lint: ## run clang-format, clang-tidy, ruff, mypy and shellcheck (on PATHS)
+lint: ## run clang-format, clang-tidy, ruff, mypy, shellcheck and the check of layers (on PATHS)
 	@scripts/setup.sh build python test lint
-	+@$(SUBMAKE) --keep-going VARIANT=lint NVCC= lint-format lint-python lint-shell lint-tidy
+	+@$(SUBMAKE) --keep-going VARIANT=lint NVCC= lint-format lint-layers lint-python lint-shell \
+		lint-tidy
 	@echo "lint is clean"
 
 lint-format:
 	@$(if $(C_FILES),clang-format --dry-run --Werror $(C_FILES))
+
+# The .def tables are aligned by hand, so clang-format leaves them alone.
+lint-layers:
+	@scripts/check-layers.sh $(C_FILES) $(call sources,\.def$$)
 
 lint-shell:
 	@$(if $(SHELL_FILES),shellcheck $(SHELL_FILES))

@@ -1,10 +1,11 @@
 """The set-up scripts, on a PATH that holds only what each test puts there."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
-from commands import TOP
+from commands import TOP, make
 
 
 @pytest.fixture
@@ -49,6 +50,25 @@ def test_a_check_installs_nothing(path):
 def test_elsewhere_it_names_the_packages(path):
     done = script(path, "setup.sh", "lint")
     assert done.returncode == 1 and "name them: shellcheck\n" in done.stderr
+
+
+@pytest.mark.parametrize("folder", ["include", "include/nanopb", "elsewhere"])
+def test_nanopb_is_found_as_debian_12_and_13_install_it(path, folder):
+    """The stand-in compiler sees the test's folder in place of /usr."""
+    (path / folder).mkdir(parents=True)
+    (path / folder / "pb.h").touch()
+    (path / "cc").write_text(
+        f"#!{path}/bash\nPATH='{os.environ['PATH']}'\n"
+        f'exec cc -nostdinc -isystem {path}/include "${{@/#\\/usr/{path}}}"\n'
+    )
+    (path / "cc").chmod(0o755)
+    missing = script(path, "setup.sh", "--check", "build").stderr
+    assert ("libnanopb-dev" in missing) == (folder == "elsewhere")
+
+
+def test_the_compiler_is_given_the_same_folder_for_nanopb():
+    commands = make("--dry-run", "--always-make", f"{os.environ['BUILD']}/obj/proto/wire.o")
+    assert "-idirafter /usr/include/nanopb" in commands
 
 
 def test_the_peers_need_micromamba(path):

@@ -4,12 +4,13 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
+MANDIR ?= $(PREFIX)/share/man
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 ZSHDIR ?= $(PREFIX)/share/zsh/site-functions
 
 SOVERSION := $(LIBLPSD_SONAME:liblpsd.so.%=%)
 INSTALL_ENV = $(foreach name,OUT VERSION SOVERSION GRAMMAR_ENGINE DESTDIR PREFIX BINDIR LIBDIR \
-	INCLUDEDIR UNITDIR ZSHDIR,$(name)='$($(name))')
+	INCLUDEDIR MANDIR UNITDIR ZSHDIR,$(name)='$($(name))')
 
 .PHONY: install uninstall deb
 install: all ## install under DESTDIR and PREFIX (default /usr/local)

@@ -80,7 +80,7 @@ units() {
 manuals() {
     local page
     for page in docs/man/*.[1-9]; do
-        put_edited "$page" "$share/man/man${page##*.}/${page##*/}" /usr/share/doc "$share/doc"
+        put_edited "$page" "${MANDIR:?}/man${page##*.}/${page##*/}" /usr/share/doc "$share/doc"
     done
     put_all 644 "$share/doc/lpsd" docs/*.*
     put_all 644 "$share/doc/lpsd/examples" packaging/lpsd.json

@@ -83,8 +83,9 @@ def test_uninstall_removes_what_install_staged_and_nothing_else(tmp_path):
     other = stage / "opt/lpsd/bin/other"
     other.parent.mkdir(parents=True)
     other.touch()
-    make("install", f"DESTDIR={stage}", "PREFIX=/opt/lpsd")
-    assert "/opt/lpsd/share/doc/lpsd" in (stage / "opt/lpsd/share/man/man8/lpsd.8").read_text()
+    places = [f"DESTDIR={stage}", "PREFIX=/opt/lpsd", "MANDIR=/opt/man"]
+    make("install", *places)
+    assert "/opt/lpsd/share/doc/lpsd" in (stage / "opt/man/man8/lpsd.8").read_text()
     assert subprocess.run(["grep", "-rqF", stage, stage]).returncode == 1
-    make("uninstall", f"DESTDIR={stage}", "PREFIX=/opt/lpsd")
+    make("uninstall", *places)
     assert [path for path in stage.rglob("*") if not path.is_dir()] == [other]

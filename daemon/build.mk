@@ -1,7 +1,7 @@
 # The daemon. All but its main() is an archive, which tests and fuzzers link too.
 
 DAEMON := $(OUT)/obj/libdaemon.a
-DAEMON_LIBS := -luv -lcjson $(PROTO_LIBS) $(KERNELS_LIBS)
+DAEMON_LIBS := $(UV_LIBS) $(CJSON_LIBS) $(PROTO_LIBS) $(KERNELS_LIBS)
 DAEMON_SOURCES := $(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/scheduler/*.c))
 ALL += $(OUT)/bin/lpsd
 

@@ -6,6 +6,16 @@ JOBS ?= $(shell OMP_NUM_THREADS= nproc)
 # Start its line with +, or it is cut off from the jobs of `make -j`.
 SUBMAKE = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
+# The system's libraries. If one is missing, the check below names its package.
+PKG_CONFIG ?= pkg-config
+pkg_config = $(shell $(PKG_CONFIG) $(1) 2>/dev/null || true)
+LIBRARIES := libuv libcjson libpcre2-8 libevent_extra
+LPSD_CPPFLAGS += $(patsubst -I%,-isystem %,$(call pkg_config,--cflags $(LIBRARIES)))
+UV_LIBS := $(call pkg_config,--libs libuv)
+CJSON_LIBS := $(call pkg_config,--libs libcjson)
+PCRE2_LIBS := $(call pkg_config,--libs libpcre2-8)
+EVENT_LIBS := $(call pkg_config,--libs libevent_extra libevent_core)
+
 # Plain make installs nothing, but names what is missing before the compiler stumbles on it.
 GENERATED += $(BUILD)/packages.checked
 $(BUILD)/packages.checked:

@@ -13,7 +13,7 @@ present() {
     program) command -v "$2" ;;
     file) test -e "$2" ;;
     header) "${compiler[@]}" -M -x c -include "$2" /dev/null ;;
-    module) pkg-config --exists "$2" ;;
+    module) "${PKG_CONFIG:-pkg-config}" --exists "$2" ;;
     python) python3 -c "import $2" ;;
     libpython) python3 -c 'import os, sysconfig as s
 assert os.path.exists(s.get_path("include") + "/Python.h")' ;;

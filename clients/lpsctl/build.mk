@@ -3,7 +3,7 @@
 LPSCTL := $(OUT)/bin/lpsctl
 # All of it but main, for tests, fuzzers and benchmarks.
 LPSCTL_ARCHIVE := $(OUT)/obj/liblpsctl.a $(LIBLPSD_STATIC)
-LPSCTL_LIBS := -lcjson -levent_extra -levent_core $(LIBLPSD_LIBS)
+LPSCTL_LIBS := $(CJSON_LIBS) $(EVENT_LIBS) $(LIBLPSD_LIBS)
 
 ALL += $(LPSCTL)
 

@@ -24,8 +24,8 @@ VENV_READY := $(VENV)/.installed
 PYTHON_HEADERS := $(OUT)/gen/python-headers
 $(PYTHON_HEADERS): python-headers
 	@mkdir -p $(@D)
-	@$(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))' > $@.new
-	@cmp -s $@.new $@ || cp $@.new $@
+	@folder=$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))') && \
+		{ grep -qsxF "$$folder" $@ || echo "$$folder" > $@; }
 
 $(PYTHON_OBJECTS): $(PYTHON_HEADERS)
 $(PYTHON_OBJECTS): OBJECT_FLAGS = -fvisibility=hidden -isystem '$(file <$(PYTHON_HEADERS))'

@@ -112,11 +112,8 @@ NOINLINE void row_read()
     s.status = row_load(&s.task, s.output, s.position, &row);
     s.token = 0;
     s.draft = task_draft(&s.task, s.output, s.position);
-    if (s.status == LPSD_ROW_OK && row_greedy(&row)) {
-        row.top_k = 1;
-        row.top_p = 1;
-        row.min_p = 0;
-    }
+    if (s.status == LPSD_ROW_OK)
+        s.filters = filter_plan_of(&row);
 }
 
 /* A bad bias sets Shared::status. */

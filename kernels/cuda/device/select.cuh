@@ -198,7 +198,7 @@ static INLINE uint64_t best_find(uint32_t count, uint64_t threshold)
 NOINLINE void min_p_apply()
 {
     Shared &s = shared();
-    once([&] { s.cut = level_cut(float_key(min_p_threshold(&s.pass.weigher, s.pass.row.min_p))); });
+    once([&] { s.cut = level_cut(float_key(min_p_threshold(&s.pass.weigher, s.filters.min_p))); });
 }
 
 static INLINE void cut_raise(uint64_t cut)
@@ -210,47 +210,42 @@ static INLINE void cut_raise(uint64_t cut)
 static INLINE uint64_t top_k_apply()
 {
     const Shared &s = shared();
-    const struct row &row = s.pass.row;
+    const filter_plan &filters = s.filters;
     uint64_t by_top_k = KEEP_ALL;
-    if (row.top_k) {
+    if (filters.top_k) {
         /* If top_p takes its share of what top_k alone keeps, min_p must not cut that short. */
-        bool is_base =
-            row.top_p < 1 && row.order != LPSD_ORDER_JOINT && row.order != LPSD_ORDER_VLLM;
-        by_top_k = best_find(row.top_k, is_base ? KEEP_ALL : s.cut);
+        bool is_base = filters.top_k_in_base && !filters.min_p_in_base;
+        by_top_k = best_find(filters.top_k, is_base ? KEEP_ALL : s.cut);
         cut_raise(by_top_k);
     } else {
-        head_collect(row.top_p < 1 ? LIKELY_NUCLEUS : 0, s.cut);
+        head_collect(filters.top_p < 1 ? LIKELY_NUCLEUS : 0, s.cut);
     }
-    return row.order == LPSD_ORDER_JOINT  ? KEEP_ALL
-           : row.order == LPSD_ORDER_VLLM ? s.cut
-                                          : by_top_k;
+    return filters.min_p_in_base ? s.cut : filters.top_k_in_base ? by_top_k : KEEP_ALL;
 }
 
 static INLINE void top_p_apply(uint64_t base)
 {
     const Shared &s = shared();
-    const struct row &row = s.pass.row;
-    Prefix prefix =
-        prefix_find(true, top_p_need(row.top_p, row.top_p_rule, cut_weigh(base)), s.cut);
+    uint64_t need = top_p_need(s.filters.top_p, s.filters.top_p_rule, cut_weigh(base));
+    Prefix prefix = prefix_find(true, need, s.cut);
     /* A prefix has two tokens or more if it outweighs the best. Keys are distinct integers, so
      * raising the cut by one drops exactly the last token. */
-    bool drop_last = row.top_p_rule == LPSD_TOP_P_WITHIN && prefix.amount > WEIGHT_OF_BEST;
+    bool drop_last = s.filters.top_p_rule == LPSD_TOP_P_WITHIN && prefix.amount > WEIGHT_OF_BEST;
     cut_raise(prefix.cut + drop_last);
 }
 
 /* After row_tile_max: sets Shared::cut, and the weigher for the draw. */
 static INLINE void cut_find()
 {
-    Shared &s = shared();
-    const struct row &row = s.pass.row;
-    weigher_set(row_greedy(&row) ? 1 : row_filter_temperature(&row));
-    if (row.min_p > 0)
+    const filter_plan &filters = shared().filters;
+    weigher_set(filters.filter_temperature);
+    if (filters.min_p > 0)
         min_p_apply();
     uint64_t base = top_k_apply();
-    if (row.top_p < 1)
+    if (filters.top_p < 1)
         top_p_apply(base);
-    if (!row_greedy(&row) && row.temperature != s.pass.weigher.temperature)
-        weigher_set(row.temperature);
+    if (filters.draw_temperature != filters.filter_temperature)
+        weigher_set(filters.draw_temperature);
 }
 
 #endif

@@ -11,7 +11,7 @@
 #include "kernels/arith.h"
 #include "kernels/cuda/device/device.cuh"
 #include "kernels/cuda/plan.h"
-#include "kernels/row.h"
+#include "kernels/filters.h"
 
 /* ---- Keys ----
  * A token's key is its value's float_key, then its id inverted. The ranking is by key, descending,
@@ -143,6 +143,7 @@ struct Shared {
     uint32_t next_index;        /* of the launch's outputs */
     uint32_t output, position;
     uint32_t status;
+    filter_plan filters;
     uint32_t token;
     int64_t draft;
     bool proposal_valid;

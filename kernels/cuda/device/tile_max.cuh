@@ -51,8 +51,9 @@ static INLINE void run_fetch(Fetched *fetched, const Reader &reader, int32_t fir
         fetched[i].mask = {bytes[i * WARP], first & 7 ? bytes[i * WARP + 1] : 0U};
 }
 
-template <bool WIDE> static INLINE void inside_tile_max(Span inside)
+template <bool WIDE> static INLINE Span inside_tile_max()
 {
+    const Span inside = inside_find<WIDE>();
     constexpr uint32_t TILES = RUN_TILES<WIDE>;
     const Reader reader = reader_make();
     const Tiling tiling;
@@ -77,11 +78,18 @@ template <bool WIDE> static INLINE void inside_tile_max(Span inside)
     }
     if (lane() == 0 && best > LEVEL_BANNED)
         atomicMax(&leader().best, best);
+    return inside;
 }
 
+/* Visits the tiles that the loop above leaves out. */
 struct MaxFinder {
     using Total = uint32_t;
-    uint32_t best = LEVEL_BANNED;
+    Span inside;
+
+    INLINE bool wants(uint32_t tile)
+    {
+        return tile < inside.begin || tile >= inside.end;
+    }
 
     INLINE void visit(const float *values, int32_t, Total &level)
     {
@@ -91,45 +99,18 @@ struct MaxFinder {
     INLINE void finish(uint32_t tile, Total level)
     {
         level = warp_max(level);
-        best = larger(best, level);
-        if (lane() == 0)
+        if (lane() == 0) {
             leader().tile_max[tile] = level;
+            atomicMax(&leader().best, level);
+        }
     }
 };
 
-/* The last warps take the first of these tiles, since they are the likeliest to have had no run. */
-template <bool WIDE> static INLINE void outside_tile_max(Span inside)
-{
-    constexpr uint32_t DEPTH = RUN_TILES<WIDE> / 2;
-    const Reader reader = reader_make();
-    const Tiling tiling;
-    const uint32_t skipped = inside.end - inside.begin;
-    MaxFinder finder;
-    for (uint32_t at = (cluster_threads() - 1 - cluster_thread()) / WARP * DEPTH;
-         at < tiling.count - skipped; at += cluster_threads() / WARP * DEPTH) {
-        uint32_t tiles[DEPTH];
-        UNROLL
-        for (uint32_t i = 0; i < DEPTH; i++)
-            tiles[i] = at + i < inside.begin ? at + i : at + i + skipped;
-        tiles_visit<DEPTH, WIDE>(finder, reader, tiling, tiles);
-    }
-    if (lane() == 0 && finder.best > LEVEL_BANNED)
-        atomicMax(&leader().best, finder.best);
-}
-
-template <bool WIDE> static INLINE void tile_maxima_find()
-{
-    Span inside = inside_find<WIDE>();
-    inside_tile_max<WIDE>(inside);
-    outside_tile_max<WIDE>(inside);
-}
-
 NOINLINE void pass_tile_max()
 {
-    if (shared().pass.view.type == LPSD_F32)
-        tile_maxima_find<true>();
-    else
-        tile_maxima_find<false>();
+    bool wide = shared().pass.view.type == LPSD_F32;
+    MaxFinder finder = {wide ? inside_tile_max<true>() : inside_tile_max<false>()};
+    sweep_view<2>(finder);
 }
 
 #endif

@@ -12,6 +12,10 @@
 #define LPSD_MAX_DRAFTS 255    /* draft tokens in a row */
 #define LPSD_MAX_LIST 4194304  /* a row's history, biases or stop ids */
 
+#define LPSD_MAX_SEQUENCES 262144 /* ids in a row's bad words, sequence biases or breakers */
+#define LPSD_MAX_MARKER 256       /* ids in thinking_start or thinking_end */
+#define LPSD_MAX_MATCH 1024       /* an n-gram, or the longest repetition that DRY measures */
+
 /* An output is never split, so this bounds its time: its G + 1 positions, times V or times the
  * length of its history. */
 #define LPSD_MAX_VERIFY_SIZE 67108864
@@ -75,6 +79,12 @@ typedef enum lpsd_top_p_rule {
     LPSD_TOP_P_EXCEED = 1, /* the shortest with a share > p */
     LPSD_TOP_P_WITHIN = 2  /* the longest with a share <= p */
 } lpsd_top_p_rule;
+
+/* How a token is drawn from those that are kept. Both give each its exact probability. */
+typedef enum lpsd_draw {
+    LPSD_DRAW_CDF = 0, /* one random number walks the running sum */
+    LPSD_DRAW_RACE = 1 /* Gumbel-max: a small change of the logits seldom changes the token */
+} lpsd_draw;
 
 /* What log-probabilities are taken over. */
 typedef enum lpsd_logprobs_mode {
@@ -171,7 +181,7 @@ typedef struct lpsd_batch {
     lpsd_array logprobs;      /* column: top entries wanted, by default all that top_ids holds;
                                  a negative number asks for no log-probabilities at all */
     lpsd_array logprobs_mode; /* column: LPSD_LOGPROBS_RAW */
-    lpsd_array token_ids;     /* lpsd_score: [N, K] ids to score */
+    lpsd_array token_ids;     /* lpsd_score, lpsd_sample: [N, K] ids to score */
     lpsd_array draft_tokens;  /* lpsd_verify: [N, G]; -1 ends a row's drafts */
     lpsd_array draft_probs;   /* lpsd_verify: [N * G, V] of F32, F16 or BF16; optional */
 
@@ -184,6 +194,59 @@ typedef struct lpsd_batch {
     lpsd_array rank;         /* likewise; 1 is the best, and 0 no token */
     lpsd_array top_ids;      /* [N, P * n] in rank order, padded with -1 */
     lpsd_array top_logprobs; /* likewise, padded with -inf; goes with top_ids */
+
+    /* ---- Since 0.2 ---- */
+
+    lpsd_array draw;        /* column: LPSD_DRAW_CDF */
+    lpsd_array error_token; /* column: a failed row's first token; default -1. With `constraints`
+                               it needs `status`. */
+
+    /* A column that names each output's request. With it, the other columns hold a value for each
+     * slot, and a list's default row is the slot. Those that change at every step still hold one
+     * for each output: offset, constraints, and history's three. */
+    lpsd_array slots;
+
+    /* lpsd_verify, in place of `rows`: [N + 1, 1]. Output i owns the rows of logits from cu_rows[i]
+     * up to cu_rows[i + 1]. draft_tokens is then a dense [R, 1], the token that the model was fed
+     * at each row, and the width of `tokens` is P. */
+    lpsd_array cu_rows;
+
+    /* lpsd_verify: [N, G]; each draft's parent, an earlier draft or -1. Position i + 1 follows
+     * draft i. Without it, the drafts are a chain. */
+    lpsd_array draft_parents;
+
+    /* More lists, laid out as the history is. Only the ids of `allowed_ids` are allowed, so an
+     * empty list allows nothing, and row -1 everything. */
+    lpsd_array allowed_ids, allowed_rows, allowed_start, allowed_len;
+
+    /* These two hold sequences of ids, parted by -1. A sequence's last id is banned, or gains the
+     * value at its place, when its other ids end history[sequence_from:]. */
+    lpsd_array bad_words, bad_words_rows, bad_words_start, bad_words_len;
+    lpsd_array sequence_ids, sequence_rows, sequence_start, sequence_len;
+    lpsd_array sequence_values; /* of a float type, shaped like sequence_ids */
+    lpsd_array sequence_from;   /* column: 0; a negative start counts from the history's end */
+
+    lpsd_array no_repeat_ngram_size; /* column: 0, off */
+    lpsd_array ngram_from;           /* column: 0 */
+    lpsd_array ngram_exempt, ngram_exempt_rows, ngram_exempt_start, ngram_exempt_len;
+
+    lpsd_array dry_multiplier;     /* column: 0, off */
+    lpsd_array dry_base;           /* column: 1.75 */
+    lpsd_array dry_allowed_length; /* column: 2 */
+    lpsd_array dry_from;           /* column: 0 */
+    /* Sequences of ids, parted by -1. */
+    lpsd_array dry_breakers, dry_breakers_rows, dry_breakers_start, dry_breakers_len;
+
+    lpsd_array thinking_budget; /* column: -1, off */
+    lpsd_array thinking_start, thinking_start_rows, thinking_start_start, thinking_start_len;
+    lpsd_array thinking_end, thinking_end_rows, thinking_end_start, thinking_end_len;
+
+    /* More results. */
+    lpsd_array token_logprobs; /* lpsd_sample: [N, K], of token_ids */
+    lpsd_array token_ranks;    /* likewise */
+    lpsd_array kept_ids;       /* [N, P * n]: the first n kept ids, ascending, padded with -1 */
+    lpsd_array kept_count;     /* [N, P]: how many were kept, even past n */
+    lpsd_array path;           /* lpsd_verify: [N, G] the drafts accepted, padded with -1 */
 } lpsd_batch;
 
 #ifdef __cplusplus

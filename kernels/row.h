@@ -5,7 +5,19 @@
 #include "core/batch/lists.h"
 #include "kernels/rng.h"
 
+/* What sequence biases add to a token before the penalties, and what DRY takes after them. */
+struct term {
+    float bias;
+    union {
+        uint32_t repetition; /* its length plus 1, while DRY is still measuring */
+        float penalty;
+    };
+};
+
 struct row {
+    uint32_t slot;         /* where the output's parameters lie in their columns */
+    uint32_t bad_argument; /* under BAD_PARAM, the id of the argument at fault */
+
     char *logits;
     uint32_t type;
     uint32_t vocab;
@@ -26,6 +38,7 @@ struct row {
     uint64_t seed;
     uint64_t offset;
     uint32_t stream;
+    uint32_t draw;
 
     struct id_list stop_ids; /* empty once min_tokens is reached */
     struct id_list bias_ids; /* the back end checks row_bias_valid, and that no id repeats */
@@ -38,6 +51,8 @@ struct row {
     uint32_t history_len;     /* of both */
     uint32_t repetition_from; /* history_len if that penalty is off */
     uint32_t count_from;      /* history_len if those two are off */
+    const uint32_t *termed;   /* a bit for each token that has a term, or NULL if none has */
+    const struct term *terms; /* by id */
 
     int32_t logprobs; /* top entries wanted, or -1 for no log-probabilities at all */
     uint32_t logprobs_mode;
@@ -51,7 +66,7 @@ PORTABLE int64_t row_history_id(const struct row *row, uint32_t index)
 
 PORTABLE float row_bias_value(const struct row *row, uint32_t index)
 {
-    return real_at(row->bias_values.row, row->bias_values.type, row->bias_values.start + index);
+    return list_real(&row->bias_values, index);
 }
 
 PORTABLE bool row_bias_valid(const struct row *row, int64_t id, float value)
@@ -70,6 +85,16 @@ PORTABLE float row_adjust(const struct row *row, float logit, float bias, bool r
     if (count > 0)
         x = x - (float)count * row->frequency_penalty - row->presence_penalty;
     return x;
+}
+
+/* row_adjust, for a token of a row that may have terms. */
+PORTABLE float row_adjust_token(const struct row *row, uint32_t id, float logit, float bias,
+                                bool repeated, uint32_t count)
+{
+    if (!row->termed || !(row->termed[id / 32] >> id % 32 & 1))
+        return row_adjust(row, logit, bias, repeated, count);
+    struct term term = row->terms[id];
+    return row_adjust(row, logit + bias, term.bias, repeated, count) - term.penalty;
 }
 
 PORTABLE bool row_greedy(const struct row *row)
@@ -108,6 +133,15 @@ PORTABLE bool row_load_mask(struct row *row, const lpsd_array *masks, int64_t in
     return true;
 }
 
+/* Evaluates to `condition`, and blames the argument if that is false. */
+#define ROW_NEEDS(row, field, condition) ((condition) || row_blame(row, ARGUMENT_ID(field)))
+
+PORTABLE bool row_blame(struct row *row, uint32_t argument)
+{
+    row->bad_argument = argument;
+    return false;
+}
+
 /* Finds the logits and the masks, which is all that apply_token_bitmask needs. */
 PORTABLE lpsd_status row_locate(const struct task *task, uint32_t output, uint32_t position,
                                 struct row *row)
@@ -116,18 +150,24 @@ PORTABLE lpsd_status row_locate(const struct task *task, uint32_t output, uint32
     int64_t index = task_logits_row(task, output, position);
     if (index == -1)
         return LPSD_ROW_SKIPPED;
-    int64_t valid_vocab = array_integer(&args->valid_vocab, output, 0, args->logits.cols);
-    if (index < 0 || index >= args->logits.rows || valid_vocab < 1 ||
-        valid_vocab > args->logits.cols)
+    int64_t slot = task_slot(task, output);
+    if (!ROW_NEEDS(row, slots, slot >= 0))
+        return LPSD_ROW_BAD_PARAM;
+    row->slot = (uint32_t)slot;
+    int64_t valid_vocab = array_integer(&args->valid_vocab, row->slot, 0, args->logits.cols);
+    if (!ROW_NEEDS(row, cu_rows, index != BAD_ROW) ||
+        !ROW_NEEDS(row, rows, index >= 0 && index < args->logits.rows) ||
+        !ROW_NEEDS(row, valid_vocab, valid_vocab >= 1 && valid_vocab <= args->logits.cols))
         return LPSD_ROW_BAD_PARAM;
     row->logits = array_row(&args->logits, (uint64_t)index);
     row->type = args->logits.type;
     row->vocab = args->logits.cols;
     row->valid_vocab = row->limit = (uint32_t)valid_vocab;
-    row->probs = array_integer(&args->probs, output, 0, 0) != 0;
+    row->probs = array_integer(&args->probs, row->slot, 0, 0) != 0;
+    row->drafts = task_drafts_before(task, output, position, index);
 
     int64_t mask_row = array_integer(&args->mask_rows, output, position, index);
-    if (!row_load_mask(row, &args->bitmask, mask_row, &row->mask))
+    if (!ROW_NEEDS(row, mask_rows, row_load_mask(row, &args->bitmask, mask_row, &row->mask)))
         return LPSD_ROW_BAD_PARAM;
     int64_t grammar_row = array_integer(&task->grammar_rows, output, position, GRAMMAR_ROW_NONE);
     bool found = row_load_mask(row, &task->grammar_masks, grammar_row, &row->grammar_mask);
@@ -139,77 +179,94 @@ PORTABLE lpsd_status row_locate(const struct task *task, uint32_t output, uint32
     return LPSD_ROW_OK;
 }
 
-PORTABLE bool row_load_filters(const lpsd_batch *args, uint32_t output, struct row *row)
+PORTABLE bool row_load_filters(const lpsd_batch *args, struct row *row)
 {
-    float temperature = array_real(&args->temperature, output, 1);
-    int64_t top_k = array_integer(&args->top_k, output, 0, 0);
-    float top_p = array_real(&args->top_p, output, 1);
-    float min_p = array_real(&args->min_p, output, 0);
-    uint64_t order = array_bits(&args->order, output, 0, LPSD_ORDER_JOINT);
-    uint64_t rule = array_bits(&args->top_p_rule, output, 0, LPSD_TOP_P_COVER);
+    float temperature = array_real(&args->temperature, row->slot, 1);
+    int64_t top_k = array_integer(&args->top_k, row->slot, 0, 0);
+    float top_p = array_real(&args->top_p, row->slot, 1);
+    float min_p = array_real(&args->min_p, row->slot, 0);
+    uint64_t order = array_bits(&args->order, row->slot, 0, LPSD_ORDER_JOINT);
+    uint64_t rule = array_bits(&args->top_p_rule, row->slot, 0, LPSD_TOP_P_COVER);
+    uint64_t draw = array_bits(&args->draw, row->slot, 0, LPSD_DRAW_CDF);
     row->temperature = temperature > 0 ? temperature : 0;
     row->top_k = top_k > 0 && top_k < row->limit ? (uint32_t)top_k : 0;
     row->top_p = top_p < 1 ? top_p : 1;
     row->min_p = min_p > 0 ? min_p : 0;
     row->order = (uint32_t)order;
     row->top_p_rule = (uint32_t)rule;
-    return temperature < INFINITY && top_p >= 0 && min_p <= 1 && order <= LPSD_ORDER_LLAMACPP &&
-           rule <= LPSD_TOP_P_WITHIN;
+    row->draw = (uint32_t)draw;
+    return ROW_NEEDS(row, temperature, temperature < INFINITY) &&
+           ROW_NEEDS(row, top_p, top_p >= 0) && ROW_NEEDS(row, min_p, min_p <= 1) &&
+           ROW_NEEDS(row, order, order <= LPSD_ORDER_LLAMACPP) &&
+           ROW_NEEDS(row, top_p_rule, rule <= LPSD_TOP_P_WITHIN) &&
+           ROW_NEEDS(row, draw, draw <= LPSD_DRAW_RACE);
 }
 
-/* Where Python's history[start:] begins. */
-PORTABLE uint32_t slice_start(int64_t start, uint32_t len)
+/* Where history[start:] begins, as Python reads it, for the start that a column holds. */
+PORTABLE uint32_t row_slice_start(const struct row *row, const lpsd_array *column)
 {
+    int64_t start = array_integer(column, row->slot, 0, 0);
+    uint32_t len = row->history_len;
     if (start < 0)
         return start + len > 0 ? (uint32_t)(start + len) : 0;
     return start < len ? (uint32_t)start : len;
 }
 
-PORTABLE bool row_load_penalties(const struct task *task, uint32_t output, uint32_t position,
-                                 struct row *row)
+PORTABLE bool row_load_history(const struct task *task, uint32_t output, uint32_t depth,
+                               struct row *row)
 {
     const lpsd_batch *args = &task->args;
     int64_t table_row;
-    if (!list_load(&args->history, output, &row->history, &table_row) ||
+    if (!list_load_at(&args->history, output, row->slot, &row->history, &table_row) ||
         row->history.len * task->positions > LPSD_MAX_VERIFY_SIZE)
-        return false;
-    struct id_list drafts = {position ? array_row(&args->draft_tokens, output) : NULL, 0, position,
-                             args->draft_tokens.type};
-    row->drafts = drafts;
-    uint32_t len = row->history_len = row->history.len + position;
+        return row_blame(row, ARGUMENT_ID(history));
+    row->history_len = row->history.len + depth;
+    if (!array_present(&args->draft_parents))
+        return true;
+    /* A path's drafts lie scattered in a tree, and side by side in the tokens drawn so far. */
+    struct id_list path = {array_row(&args->tokens, output), 0, depth, args->tokens.type};
+    row->drafts = path;
+    for (uint32_t index = 0; depth == 0 && task_draft(task, output, index) != -1; index++) {
+        int64_t parent = task_parent(task, output, index);
+        if (!ROW_NEEDS(row, draft_parents, parent >= -1 && parent < index))
+            return false;
+    }
+    return true;
+}
 
-    row->repetition_penalty = array_real(&args->repetition_penalty, output, 1);
-    row->frequency_penalty = array_real(&args->frequency_penalty, output, 0);
-    row->presence_penalty = array_real(&args->presence_penalty, output, 0);
-    bool repeats = row->repetition_penalty != 1;
+PORTABLE bool row_load_penalties(const lpsd_batch *args, struct row *row)
+{
+    float repetition = row->repetition_penalty =
+        array_real(&args->repetition_penalty, row->slot, 1);
+    row->frequency_penalty = array_real(&args->frequency_penalty, row->slot, 0);
+    row->presence_penalty = array_real(&args->presence_penalty, row->slot, 0);
+    bool repeats = repetition != 1;
     bool counts = row->frequency_penalty != 0 || row->presence_penalty != 0;
     row->repetition_from =
-        repeats ? slice_start(array_integer(&args->repetition_from, output, 0, 0), len) : len;
-    row->count_from =
-        counts ? slice_start(array_integer(&args->count_from, output, 0, 0), len) : len;
-    return row->repetition_penalty > 0 && row->repetition_penalty < INFINITY &&
-           fabsf(row->frequency_penalty) < INFINITY && fabsf(row->presence_penalty) < INFINITY &&
-           !(row->probs && (repeats || counts));
+        repeats ? row_slice_start(row, &args->repetition_from) : row->history_len;
+    row->count_from = counts ? row_slice_start(row, &args->count_from) : row->history_len;
+    row->termed = NULL;
+    return ROW_NEEDS(row, repetition_penalty, repetition > 0 && repetition < INFINITY) &&
+           ROW_NEEDS(row, frequency_penalty, fabsf(row->frequency_penalty) < INFINITY) &&
+           ROW_NEEDS(row, presence_penalty, fabsf(row->presence_penalty) < INFINITY) &&
+           ROW_NEEDS(row, probs, !(row->probs && (repeats || counts)));
 }
 
-PORTABLE bool row_load_bias(const lpsd_batch *args, uint32_t output, struct row *row)
+PORTABLE bool row_load_bias(const lpsd_batch *args, struct row *row)
 {
     int64_t table_row;
-    if (!list_load(&args->bias_ids, output, &row->bias_ids, &table_row))
-        return false;
-    row->bias_values = row->bias_ids;
-    row->bias_values.type = args->bias_values.type;
-    if (row->bias_ids.len > 0)
-        row->bias_values.row = array_row(&args->bias_values, (uint64_t)table_row);
-    return !(row->probs && row->bias_ids.len > 0);
+    if (!list_load(&args->bias_ids, row->slot, &row->bias_ids, &table_row))
+        return row_blame(row, ARGUMENT_ID(bias_ids));
+    row->bias_values = list_values(&args->bias_values, row->bias_ids, table_row);
+    return ROW_NEEDS(row, probs, !(row->probs && row->bias_ids.len > 0));
 }
 
-PORTABLE bool row_load_stop_ids(const lpsd_batch *args, uint32_t output, struct row *row)
+PORTABLE bool row_load_stop_ids(const lpsd_batch *args, struct row *row)
 {
     int64_t table_row;
-    if (!list_load(&args->stop_ids, output, &row->stop_ids, &table_row))
-        return false;
-    int64_t min_tokens = array_integer(&args->min_tokens, output, 0, 0);
+    if (!list_load(&args->stop_ids, row->slot, &row->stop_ids, &table_row))
+        return row_blame(row, ARGUMENT_ID(stop_ids));
+    int64_t min_tokens = array_integer(&args->min_tokens, row->slot, 0, 0);
     if (min_tokens <= 0 || row->offset >= (uint64_t)min_tokens)
         row->stop_ids.len = 0;
     return true;
@@ -218,39 +275,61 @@ PORTABLE bool row_load_stop_ids(const lpsd_batch *args, uint32_t output, struct 
 PORTABLE bool task_wants_logprobs(const struct task *task)
 {
     return array_present(&task->args.logprob) || array_present(&task->args.rank) ||
-           array_present(&task->args.top_ids);
+           array_present(&task->args.top_ids) || array_present(&task->args.token_logprobs) ||
+           array_present(&task->args.token_ranks);
 }
 
-PORTABLE bool row_load_logprobs(const struct task *task, uint32_t output, struct row *row)
+PORTABLE bool task_wants_kept(const struct task *task)
+{
+    return array_present(&task->args.kept_ids) || array_present(&task->args.kept_count);
+}
+
+/* What stands first in the tokens of an output that ended with `status`, which is not OK. */
+PORTABLE int64_t task_error_token(const struct task *task, uint32_t output, lpsd_status status)
+{
+    if (status == LPSD_ROW_SKIPPED)
+        return -1;
+    int64_t slot = task_slot(task, output);
+    return array_integer(&task->args.error_token, slot < 0 ? 0 : (uint32_t)slot, 0, -1);
+}
+
+PORTABLE bool row_load_logprobs(const struct task *task, struct row *row)
 {
     row->logprobs = -1;
     row->logprobs_mode = LPSD_LOGPROBS_RAW;
     if (!task_wants_logprobs(task))
         return true;
-    int64_t count = array_integer(&task->args.logprobs, output, 0, task->top_n);
-    uint64_t mode = array_bits(&task->args.logprobs_mode, output, 0, LPSD_LOGPROBS_RAW);
+    int64_t count = array_integer(&task->args.logprobs, row->slot, 0, task->top_n);
+    uint64_t mode = array_bits(&task->args.logprobs_mode, row->slot, 0, LPSD_LOGPROBS_RAW);
     row->logprobs = count < 0 ? -1 : (int32_t)count;
     row->logprobs_mode = (uint32_t)mode;
-    return count <= task->top_n && mode <= LPSD_LOGPROBS_PROCESSED;
+    return ROW_NEEDS(row, logprobs, count <= task->top_n) &&
+           ROW_NEEDS(row, logprobs_mode, mode <= LPSD_LOGPROBS_PROCESSED);
 }
 
-/* Returns OK, SKIPPED or BAD_PARAM. A skipped row's parameters are not looked at. */
-PORTABLE lpsd_status row_load(const struct task *task, uint32_t output, uint32_t position,
-                              struct row *row)
+/* Loads the row at `position`, which `depth` drafts lead to: as many as its position, unless the
+ * drafts are a tree. Returns OK, SKIPPED or BAD_PARAM. A skipped row's parameters are not read. */
+PORTABLE lpsd_status row_load_at(const struct task *task, uint32_t output, uint32_t position,
+                                 uint32_t depth, struct row *row)
 {
     const lpsd_batch *args = &task->args;
     lpsd_status status = row_locate(task, output, position, row);
     if (status != LPSD_ROW_OK)
         return status;
     bool own_seed = args->seed.place > LPSD_VALUE && args->seed.rows > 1;
-    row->seed = array_bits(&args->seed, output, 0, 0);
-    row->offset = array_bits(&args->offset, output, 0, 0) + position;
-    row->stream = (uint32_t)array_bits(&args->stream, output, 0, own_seed ? 0 : output);
-    bool valid = row_load_filters(args, output, row) &&
-                 row_load_penalties(task, output, position, row) &&
-                 row_load_bias(args, output, row) && row_load_stop_ids(args, output, row) &&
-                 row_load_logprobs(task, output, row);
+    row->seed = array_bits(&args->seed, row->slot, 0, 0);
+    row->offset = array_bits(&args->offset, output, 0, 0) + depth;
+    row->stream = (uint32_t)array_bits(&args->stream, row->slot, 0, own_seed ? 0 : output);
+    bool valid = row_load_filters(args, row) && row_load_history(task, output, depth, row) &&
+                 row_load_penalties(args, row) && row_load_bias(args, row) &&
+                 row_load_stop_ids(args, row) && row_load_logprobs(task, row);
     return valid ? LPSD_ROW_OK : LPSD_ROW_BAD_PARAM;
+}
+
+PORTABLE lpsd_status row_load(const struct task *task, uint32_t output, uint32_t position,
+                              struct row *row)
+{
+    return row_load_at(task, output, position, position, row);
 }
 
 #endif

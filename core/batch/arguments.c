@@ -13,6 +13,7 @@
 
 #define ONLY(op) BIT(LPSD_OP_##op)
 #define DRAWING (ONLY(SAMPLE) | ONLY(VERIFY))
+#define SCORING_IDS (ONLY(SAMPLE) | ONLY(SCORE))
 #define SCORING (DRAWING | ONLY(SCORE))
 #define FILTERING (SCORING | ONLY(FILTER))
 #define EVERY_OP (~0U)
@@ -20,13 +21,17 @@
 #define RESULT ARGUMENT_RESULT
 #define REAL ARGUMENT_REAL
 #define WRAPS ARGUMENT_WRAPS
+#define VALUES ARGUMENT_VALUES
+#define SEQUENCES ARGUMENT_SEQUENCES
+#define STEP ARGUMENT_STEP
+#define RULE ARGUMENT_RULE
 
 /* A list is a table and the three columns that follow it, where list_load looks for them. */
-#define LIST(table, prefix, ops)                       \
-    ARGUMENT(table, TABLE, IDS, ops, ARGUMENT_LIST)    \
-    ARGUMENT(prefix##_rows, COLUMN, INTEGERS, ops, 0)  \
-    ARGUMENT(prefix##_start, COLUMN, INTEGERS, ops, 0) \
-    ARGUMENT(prefix##_len, COLUMN, INTEGERS, ops, 0)
+#define LIST(table, prefix, flags, column_flags)                        \
+    ARGUMENT(table, TABLE, IDS, FILTERING, ARGUMENT_LIST | (flags))     \
+    ARGUMENT(prefix##_rows, COLUMN, INTEGERS, FILTERING, column_flags)  \
+    ARGUMENT(prefix##_start, COLUMN, INTEGERS, FILTERING, column_flags) \
+    ARGUMENT(prefix##_len, COLUMN, INTEGERS, FILTERING, column_flags)
 
 const struct argument argument_table[] = {
 #define ARGUMENT(field, form, type_set, op_set, ...) \

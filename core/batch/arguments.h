@@ -19,21 +19,29 @@ static inline lpsd_array *batch_argument(const lpsd_batch *batch, size_t id)
     return (lpsd_array *)((char *)batch + offsetof(lpsd_batch, logits)) + id;
 }
 
+/* A list is its table and three columns. Its values, if it has any, come next. */
+#define LIST_ARRAYS 4
+
 enum argument_shape {
     SHAPE_TABLE,     /* any size; it has a rule of its own */
     SHAPE_COLUMN,    /* one value, or [N, 1] */
     SHAPE_POSITIONS, /* [N, P] */
     SHAPE_OUTPUTS,   /* [N, 1] */
     SHAPE_PER_TOKEN, /* [N, P], or [N, K] when scoring */
+    SHAPE_PER_ID,    /* [N, K], as token_ids is */
+    SHAPE_DRAFTS,    /* [N, G] */
     SHAPE_ROWS       /* [N, any] */
 };
 
 enum argument_flag {
-    ARGUMENT_RESULT = 1, /* lpsd writes it */
-    ARGUMENT_REAL = 2,   /* it takes fractions */
-    ARGUMENT_WRAPS = 4,  /* a whole number too large for it wraps, where others saturate */
-    ARGUMENT_LIST = 8,   /* a table of ids, followed by its columns of rows, starts and lengths */
-    ARGUMENT_VALUES = 16 /* it follows a list's columns, with a value for each of the ids */
+    ARGUMENT_RESULT = 1,  /* lpsd writes it */
+    ARGUMENT_REAL = 2,    /* it takes fractions */
+    ARGUMENT_WRAPS = 4,   /* a whole number too large for it wraps, where others saturate */
+    ARGUMENT_LIST = 8,    /* a table of ids, followed by its columns of rows, starts and lengths */
+    ARGUMENT_VALUES = 16, /* a number for each id of the list that it follows */
+    ARGUMENT_SEQUENCES = 32, /* a list of sequences, parted by -1 */
+    ARGUMENT_STEP = 64,      /* a column with a value for each output even under `slots` */
+    ARGUMENT_RULE = 128      /* kernels/rules.h applies it */
 };
 
 struct argument {

@@ -41,6 +41,12 @@ const char *logprobs_mode_name(int mode)
     return LOOK_UP(names, mode);
 }
 
+const char *draw_name(int draw)
+{
+    static const char *const names[] = {"cdf", "race"};
+    return LOOK_UP(names, draw);
+}
+
 const char *status_name(int status)
 {
     static const char *const names[] = {LPSD_STATUS_MAP(NAME_ENTRY)};

@@ -1,22 +1,21 @@
-/* The one place that finds the faults of a whole call. */
+/* Finds the faults of a whole call that show in its arrays' types and shapes. */
 #include "core/batch/task.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "core/batch/lists.h"
-
-#define refuse(fault, ...) fault_set(fault, LPSD_INVALID_ARGUMENT, __VA_ARGS__)
+#include "core/batch/array.h"
+#include "core/batch/values.h"
 
 /* No release has a smaller batch, and none will have one past the second size. */
 #define FIRST_BATCH_SIZE (offsetof(lpsd_batch, top_logprobs) + sizeof(lpsd_array))
 #define LARGEST_BATCH_SIZE 16384
 
-static const char *name_of(const struct task *task, const lpsd_array *array)
-{
-    return argument_table[array - batch_argument(&task->args, 0)].name;
-}
+/* The arguments that are arrays. Most of a batch is absent, so the checks visit only these. */
+struct given {
+    uint16_t ids[ARGUMENT_COUNT];
+    size_t count;
+};
 
 static lpsd_code refuse_type(const struct argument *argument, int type, struct fault *fault)
 {
@@ -91,6 +90,14 @@ static lpsd_code check_required(const struct task *task, struct fault *fault)
         {true, batch_argument(args, required[1])},
         {array_present(&args->bias_ids), &args->bias_values},
         {array_present(&args->bias_values), &args->bias_ids},
+        {array_present(&args->sequence_ids), &args->sequence_values},
+        {array_present(&args->sequence_values), &args->sequence_ids},
+        {array_present(&args->token_logprobs) || array_present(&args->token_ranks),
+         &args->token_ids},
+        /* Only the status keeps an error token from being committed. */
+        {array_present(&args->error_token) && array_present(&args->constraints) &&
+             task_commits(task),
+         &args->status},
         {array_present(&args->top_ids), &args->top_logprobs},
         {array_present(&args->top_logprobs), &args->top_ids},
     };
@@ -98,45 +105,95 @@ static lpsd_code check_required(const struct task *task, struct fault *fault)
         if (rules[i].needed && !array_present(rules[i].array))
             return refuse(fault, "%s is missing from this call to %s",
                           name_of(task, rules[i].array), op_name(task->op));
-    if (args->constraints.place == LPSD_CUDA)
-        return refuse(fault, "constraints lies in CUDA memory, but must lie on the host");
     return LPSD_OK;
 }
 
-/* Sets count, positions and top_n. */
-static lpsd_code measure(struct task *task, struct fault *fault)
+static lpsd_code check_combination(const struct task *task, struct fault *fault)
 {
     const lpsd_batch *args = &task->args;
+    if (args->constraints.place == LPSD_CUDA)
+        return refuse(fault, "constraints lies in CUDA memory, but must lie on the host");
+    if (array_present(&args->constraints) &&
+        (args->cu_rows.place == LPSD_CUDA || args->draft_parents.place == LPSD_CUDA))
+        return refuse(fault, "with constraints, cu_rows and draft_parents must lie on the host");
+    if (array_present(&args->cu_rows) && array_present(&args->rows))
+        return refuse(fault, "cu_rows and rows both name the rows of logits; give one of them");
+    if (array_present(&args->draft_parents) && array_present(&args->draft_probs))
+        return refuse(fault, "draft_probs needs a chain of drafts, so no draft_parents");
+    return LPSD_OK;
+}
+
+/* Sets count and positions. */
+static lpsd_code measure_outputs(struct task *task, struct fault *fault)
+{
+    const lpsd_batch *args = &task->args;
+    bool ragged = array_present(&args->cu_rows);
+    if (ragged && (args->cu_rows.rows == 0 || args->cu_rows.cols != 1 || args->tokens.cols == 0))
+        return refuse(fault,
+                      "cu_rows has shape [%u, %u] and tokens [%u, %u]; they need [N + 1, 1] "
+                      "and [N, P]",
+                      args->cu_rows.rows, args->cu_rows.cols, args->tokens.rows, args->tokens.cols);
     uint32_t drafts = array_present(&args->draft_tokens) ? args->draft_tokens.cols : 0;
+    drafts = ragged ? args->tokens.cols - 1 : drafts;
     if (drafts > LPSD_MAX_DRAFTS)
         return refuse(fault, "draft_tokens has %u drafts a row; the limit is %d", drafts,
                       LPSD_MAX_DRAFTS);
     task->positions = drafts + 1;
 
-    bool mapped = array_present(&args->rows);
+    const lpsd_array *map = ragged ? &args->cu_rows : &args->rows;
+    bool mapped = array_present(map);
     if (!mapped && args->logits.rows % task->positions)
         return refuse(fault, "logits has %u rows, but %u drafts need %u for each output",
                       args->logits.rows, drafts, task->positions);
-    task->count = mapped ? args->rows.rows : args->logits.rows / task->positions;
+    task->count = mapped ? map->rows - ragged : args->logits.rows / task->positions;
     if (task->count > LPSD_MAX_ROWS)
-        return refuse(fault, "%s has %u rows; the limit is %d", mapped ? "rows" : "logits",
-                      task->count, LPSD_MAX_ROWS);
+        return refuse(fault, "%s has %u rows; the limit is %d",
+                      mapped ? name_of(task, map) : "logits", task->count, LPSD_MAX_ROWS);
     if (args->logits.cols > LPSD_MAX_VOCAB || (args->logits.cols == 0 && task->count > 0))
         return refuse(fault, "logits has %u tokens a row; it takes 1 to %d", args->logits.cols,
                       LPSD_MAX_VOCAB);
-
     if (args->logits.cols * task->positions > LPSD_MAX_VERIFY_SIZE)
         return refuse(fault,
                       "draft_tokens has %u drafts a row; with %u tokens a row the limit is %u",
                       drafts, args->logits.cols, LPSD_MAX_VERIFY_SIZE / args->logits.cols - 1);
+    return LPSD_OK;
+}
 
+/* Sets top_n and kept_n. */
+static lpsd_code measure_results(struct task *task, struct fault *fault)
+{
+    const lpsd_batch *args = &task->args;
     task->top_n = array_present(&args->top_ids) ? args->top_ids.cols / task->positions : 0;
+    task->kept_n = array_present(&args->kept_ids) ? args->kept_ids.cols / task->positions : 0;
     if (task->top_n > LPSD_MAX_LOGPROBS)
         return refuse(fault, "top_ids has room for %u logprobs a row; the limit is %d", task->top_n,
                       LPSD_MAX_LOGPROBS);
+    if (task->kept_n > LPSD_MAX_VOCAB)
+        return refuse(fault, "kept_ids has room for %u ids a row; the limit is %d", task->kept_n,
+                      LPSD_MAX_VOCAB);
     if (array_present(&args->token_ids) && args->token_ids.cols > LPSD_MAX_LOGPROBS)
         return refuse(fault, "token_ids has %u ids a row; the limit is %d", args->token_ids.cols,
                       LPSD_MAX_LOGPROBS);
+    return LPSD_OK;
+}
+
+/* Sets slot_count to the rows of the first column that has a value for each slot. */
+static lpsd_code measure_slots(struct task *task, const struct given *given, struct fault *fault)
+{
+    task->slot_count = task->count;
+    if (!array_present(&task->args.slots))
+        return LPSD_OK;
+    task->slot_count = LPSD_MAX_ROWS;
+    for (size_t i = 0; i < given->count; i++) {
+        const lpsd_array *array = batch_argument(&task->args, given->ids[i]);
+        if (!task_reads_by_slot(task, given->ids[i]) || array->rows == 1)
+            continue;
+        task->slot_count = array->rows;
+        if (array->rows == 0 || array->rows > LPSD_MAX_ROWS)
+            return refuse(fault, "%s has values for %u slots; it takes 1 to %d",
+                          name_of(task, array), array->rows, LPSD_MAX_ROWS);
+        break;
+    }
     return LPSD_OK;
 }
 
@@ -149,17 +206,29 @@ static lpsd_code expect_shape(const struct task *task, const lpsd_array *array, 
                   name_of(task, array), array->rows, array->cols, rows, cols);
 }
 
+static lpsd_code check_column(const struct task *task, size_t id, struct fault *fault)
+{
+    const lpsd_array *array = batch_argument(&task->args, id);
+    bool by_slot = task_reads_by_slot(task, id);
+    uint32_t rows = by_slot ? task->slot_count : task->count;
+    if (array->cols != 1)
+        return expect_shape(task, array, rows, 1, fault);
+    if (array->rows == 1 || array->rows == rows)
+        return LPSD_OK;
+    return refuse(fault, "%s has %u values; give one, or one for each of the %u %s",
+                  argument_name(id), array->rows, rows, by_slot ? "slots" : "outputs");
+}
+
 static lpsd_code check_shape(const struct task *task, size_t id, struct fault *fault)
 {
     const lpsd_array *array = batch_argument(&task->args, id);
     switch (argument_table[id].shape) {
     case SHAPE_COLUMN:
-        if (array->cols == 1 && (array->rows == 1 || array->rows == task->count))
-            return LPSD_OK;
-        if (array->cols == 1)
-            return refuse(fault, "%s has %u values; give one, or one for each of the %u outputs",
-                          argument_table[id].name, array->rows, task->count);
-        return expect_shape(task, array, task->count, 1, fault);
+        return check_column(task, id, fault);
+    case SHAPE_PER_ID:
+        return expect_shape(task, array, task->count, task->args.token_ids.cols, fault);
+    case SHAPE_DRAFTS:
+        return expect_shape(task, array, task->count, task->positions - 1, fault);
     case SHAPE_OUTPUTS:
         return expect_shape(task, array, task->count, 1, fault);
     case SHAPE_PER_TOKEN:
@@ -171,6 +240,9 @@ static lpsd_code check_shape(const struct task *task, size_t id, struct fault *f
     case SHAPE_ROWS:
         return expect_shape(task, array, task->count, array->cols, fault);
     case SHAPE_TABLE:
+        if (argument_table[id].flags & ARGUMENT_VALUES)
+            return expect_shape(task, array, array[-LIST_ARRAYS].rows, array[-LIST_ARRAYS].cols,
+                                fault);
         break;
     }
     return LPSD_OK;
@@ -179,177 +251,20 @@ static lpsd_code check_shape(const struct task *task, size_t id, struct fault *f
 static lpsd_code check_tables(const struct task *task, struct fault *fault)
 {
     const lpsd_batch *args = &task->args;
+    const lpsd_array *drafts = &args->draft_tokens;
+    bool ragged = array_present(&args->cu_rows);
     uint32_t top_cols = task->top_n * task->positions;
     if (expect_shape(task, &args->top_ids, task->count, top_cols, fault) ||
         expect_shape(task, &args->top_logprobs, task->count, top_cols, fault) ||
-        expect_shape(task, &args->bias_values, args->bias_ids.rows, args->bias_ids.cols, fault) ||
+        expect_shape(task, &args->kept_ids, task->count, task->kept_n * task->positions, fault) ||
+        expect_shape(task, drafts, ragged ? args->logits.rows : task->count,
+                     ragged ? 1 : drafts->cols, fault) ||
         expect_shape(task, &args->draft_probs, task->count * (task->positions - 1),
                      args->logits.cols, fault))
         return fault->code;
-    return LPSD_OK;
-}
-
-static bool on_host(const lpsd_array *array)
-{
-    return array->place == LPSD_VALUE || array->place == LPSD_HOST;
-}
-
-/* A server's idle slots may hold anything. */
-static bool is_skipped(const struct task *task, uint32_t output)
-{
-    return on_host(&task->args.rows) && task_logits_row(task, output, 0) == -1;
-}
-
-static lpsd_code check_each(const struct task *task, const lpsd_array *array, int64_t low,
-                            int64_t high, struct fault *fault)
-{
-    bool single = array->place == LPSD_VALUE;
-    bool shared = single || (task->count > 1 && (array->rows == 1 || array->stride == 0));
-    uint32_t rows = shared ? 1 : array->rows;
-    uint32_t cols = single ? 1 : array->cols;
-    for (uint32_t i = 0; i < rows; i++) {
-        for (uint32_t j = 0; j < cols; j++) {
-            int64_t value = array_integer(array, i, j, 0);
-            if ((value >= low && value <= high) || (!shared && is_skipped(task, i)))
-                continue;
-            char where[32] = "";
-            if (!single)
-                snprintf(where, sizeof where, cols > 1 ? "[%u][%u]" : "[%u]", i, j);
-            if (low == INT64_MIN)
-                return refuse(fault, "%s%s is %" PRId64 ", but this call has room for %" PRId64,
-                              name_of(task, array), where, value, high);
-            return refuse(fault, "%s%s is %" PRId64 ", outside %" PRId64 " to %" PRId64,
-                          name_of(task, array), where, value, low, high);
-        }
-    }
-    return LPSD_OK;
-}
-
-/* Values in device memory are left to the kernel, where a bad one fails its row. */
-static inline lpsd_code check_range(const struct task *task, const lpsd_array *array, int64_t low,
-                                    int64_t high, struct fault *fault)
-{
-    return on_host(array) ? check_each(task, array, low, high, fault) : LPSD_OK;
-}
-
-static lpsd_code check_mask_rows(const struct task *task, struct fault *fault)
-{
-    const lpsd_batch *args = &task->args;
-    if (!array_present(&args->bitmask))
-        return check_range(task, &args->mask_rows, -1, -1, fault);
-    if (array_present(&args->mask_rows))
-        return check_range(task, &args->mask_rows, -1, (int64_t)args->bitmask.rows - 1, fault);
-    if (args->bitmask.rows >= args->logits.rows || args->rows.place == LPSD_CUDA)
-        return LPSD_OK;
-    for (uint32_t i = 0; i < task->count; i++) {
-        for (uint32_t j = 0; j < task->positions; j++) {
-            int64_t row = task_logits_row(task, i, j);
-            if (row >= args->bitmask.rows && !is_skipped(task, i))
-                return refuse(fault,
-                              "bitmask has %u rows, so none for row %" PRId64
-                              " of logits; mask_rows can map them",
-                              args->bitmask.rows, row);
-        }
-    }
-    return LPSD_OK;
-}
-
-static lpsd_code check_list(const struct task *task, const lpsd_array *table, struct fault *fault)
-{
-    const lpsd_array *rows = table + 1;
-    const lpsd_array *start = table + 2;
-    const lpsd_array *len = table + 3;
-    if (!array_present(table)) {
-        for (const lpsd_array *column = rows; column <= len; column++)
-            if (array_present(column))
-                return refuse(fault, "%s is given without %s", name_of(task, column),
-                              name_of(task, table));
-        return LPSD_OK;
-    }
-    const char *name = name_of(task, table);
-    uint32_t longest = LPSD_MAX_LIST;
-    if (table == &task->args.history)
-        longest = min_u32(longest, LPSD_MAX_VERIFY_SIZE / task->positions);
-    if (!array_present(rows) && table->rows != 1 && table->rows != task->count)
-        return refuse(fault, "%s has %u rows; give one, one for each of the %u outputs, or %s",
-                      name, table->rows, task->count, name_of(task, rows));
-    if (check_range(task, rows, -1, (int64_t)table->rows - 1, fault) ||
-        check_range(task, start, 0, table->cols, fault) ||
-        check_range(task, len, 0, min_u32(table->cols, longest), fault))
-        return fault->code;
-    if (start->place == LPSD_CUDA || len->place == LPSD_CUDA)
-        return LPSD_OK;
-    for (uint32_t i = 0; i < task->count; i++) {
-        if (is_skipped(task, i))
-            continue;
-        uint32_t first = min_u32((uint32_t)array_integer(start, i, 0, 0), table->cols);
-        int64_t count = array_integer(len, i, 0, table->cols - first);
-        if (count > longest)
-            return refuse(fault, "%s has %" PRId64 " ids for output %u; the limit is %u", name,
-                          count, i, longest);
-        if (count > table->cols - first)
-            return refuse(fault, "%s[%u] is %" PRId64 ", but %s has only %u ids from %u on",
-                          name_of(task, len), i, count, name, table->cols - first, first);
-    }
-    return LPSD_OK;
-}
-
-static int compare_rows(const void *a, const void *b)
-{
-    int64_t left = *(const int64_t *)a;
-    int64_t right = *(const int64_t *)b;
-    return (left > right) - (left < right);
-}
-
-/* Two threads must not rewrite one row. */
-static lpsd_code check_rows_distinct(const struct task *task, struct fault *fault)
-{
-    enum {
-        ON_STACK = 128
-    };
-    if (!op_in_place(task->op) || !on_host(&task->args.rows))
-        return LPSD_OK;
-    int64_t few[ON_STACK];
-    int64_t *sorted = task->count <= ON_STACK ? few : malloc(task->count * sizeof *sorted);
-    if (!sorted)
-        return fault_set(fault, LPSD_NO_MEMORY, "no memory to check %u rows", task->count);
-    for (uint32_t i = 0; i < task->count; i++)
-        sorted[i] = task_logits_row(task, i, 0);
-    qsort(sorted, task->count, sizeof *sorted, compare_rows);
-    lpsd_code code = LPSD_OK;
-    for (uint32_t i = 1; i < task->count && code == LPSD_OK; i++)
-        if (sorted[i] >= 0 && sorted[i] == sorted[i - 1])
-            code = refuse(fault, "rows names row %" PRId64 " twice, and %s works in place",
-                          sorted[i], op_name(task->op));
-    if (sorted != few)
-        free(sorted);
-    return code;
-}
-
-static int last_named_value(const struct argument *argument)
-{
-    int last = 0;
-    while (argument->value_name(last + 1))
-        last++;
-    return last;
-}
-
-static lpsd_code check_values(const struct task *task, struct fault *fault)
-{
-    const lpsd_batch *args = &task->args;
-    if (check_range(task, &args->rows, -1, (int64_t)args->logits.rows - 1, fault) ||
-        check_mask_rows(task, fault) ||
-        check_range(task, &args->valid_vocab, 1, args->logits.cols, fault) ||
-        check_range(task, &args->logprobs, INT64_MIN, task->top_n, fault) ||
-        check_rows_distinct(task, fault))
-        return fault->code;
-    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
-        const lpsd_array *array = batch_argument(args, id);
-        if ((argument_table[id].flags & ARGUMENT_LIST && check_list(task, array, fault)) ||
-            (argument_table[id].value_name && array_present(array) &&
-             check_range(task, array, 0, last_named_value(&argument_table[id]), fault)))
-            return fault->code;
-    }
+    if (ragged && drafts->rows > 1 && drafts->stride != lpsd_type_size(drafts->type))
+        return refuse(fault, "draft_tokens has a stride of %" PRIu64 ", but cu_rows needs it dense",
+                      drafts->stride);
     return LPSD_OK;
 }
 
@@ -360,8 +275,9 @@ lpsd_code task_check(struct task *task, struct fault *fault)
     if (task->args.flags & ~LPSD_BATCH_NO_COMMIT)
         return refuse(fault, "flags is %#x, which has an unknown bit", task->args.flags);
 
-    uint16_t arrays[ARGUMENT_COUNT];
-    size_t array_count = 0;
+    struct given given;
+    given.count = 0;
+    task->uses = 0;
     task->on_device = false;
     for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
         uint16_t place = batch_argument(&task->args, id)->place;
@@ -370,17 +286,20 @@ lpsd_code task_check(struct task *task, struct fault *fault)
         if (check_form(task, id, fault))
             return fault->code;
         if (place != LPSD_VALUE)
-            arrays[array_count++] = (uint16_t)id;
+            given.ids[given.count++] = (uint16_t)id;
+        task->uses |= argument_table[id].flags;
         task->on_device |= place == LPSD_CUDA;
     }
-    if (check_required(task, fault) || measure(task, fault))
+    if (check_required(task, fault) || check_combination(task, fault) ||
+        measure_outputs(task, fault) || measure_results(task, fault) ||
+        measure_slots(task, &given, fault))
         return fault->code;
-    for (size_t i = 0; i < array_count; i++)
-        if (check_shape(task, arrays[i], fault))
+    for (size_t i = 0; i < given.count; i++)
+        if (check_shape(task, given.ids[i], fault))
             return fault->code;
     if (check_tables(task, fault))
         return fault->code;
-    return task->count == 0 ? LPSD_OK : check_values(task, fault);
+    return task->count == 0 ? LPSD_OK : task_check_values(task, fault);
 }
 
 lpsd_code task_init(struct task *task, lpsd_op op, const lpsd_batch *batch, struct fault *fault)

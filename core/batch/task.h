@@ -23,10 +23,13 @@ struct task {
     lpsd_op op;
 
     /* Set by task_check. */
-    uint32_t count;     /* outputs */
-    uint32_t positions; /* of each output */
-    uint32_t top_n;     /* room for top log-probabilities at each position */
-    bool on_device;     /* some array lies in CUDA memory */
+    uint32_t count;      /* outputs */
+    uint32_t positions;  /* of each output */
+    uint32_t top_n;      /* room for top log-probabilities at each position */
+    uint32_t kept_n;     /* room for kept ids at each position */
+    uint32_t slot_count; /* the rows of a column that `slots` indexes; `count` without it */
+    uint32_t uses;       /* the argument_flags of all the arguments that are present */
+    bool on_device;      /* some array lies in CUDA memory */
 
     lpsd_batch args;
 
@@ -47,6 +50,13 @@ lpsd_code task_init(struct task *task, lpsd_op op, const lpsd_batch *batch, stru
  * host memory, so each array's span must be readable. A back end checks each value again when it
  * uses it, so memory that changes afterwards fails a row at worst. */
 lpsd_code task_check(struct task *task, struct fault *fault);
+
+/* Whether an argument is a column that `slots` indexes. */
+static inline bool task_reads_by_slot(const struct task *task, size_t id)
+{
+    return task->args.slots.place != LPSD_ABSENT && argument_table[id].shape == SHAPE_COLUMN &&
+           !(argument_table[id].flags & ARGUMENT_STEP);
+}
 
 /* Whether the tokens drawn move the task's constraints on. */
 static inline bool task_commits(const struct task *task)

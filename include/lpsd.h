@@ -42,6 +42,10 @@ const char *lpsd_code_name(lpsd_code code);
 const char *lpsd_status_name(lpsd_status status);
 const char *lpsd_status_message(lpsd_status status);
 
+/* The name of the argument that gave an output of a finished call the status BAD_PARAM. NULL if
+ * none did, or if the batch has arrays in CUDA memory, which this does not read. */
+const char *lpsd_bad_parameter(lpsd_op op, const lpsd_batch *batch, uint32_t output);
+
 /* Fresh entropy, for a caller that wants to record the seed of an unseeded request. */
 uint64_t lpsd_random_seed(void);
 

@@ -15,6 +15,9 @@
 #define LPSD_MAX_SEQUENCES 262144 /* ids in a row's bad words, sequence biases or breakers */
 #define LPSD_MAX_MARKER 256       /* ids in thinking_start or thinking_end */
 #define LPSD_MAX_MATCH 1024       /* an n-gram, or the longest repetition that DRY measures */
+#define LPSD_MAX_CHAIN 32         /* stages in a row's chain */
+
+#define LPSD_STATE_SIZE 2 /* floats that Mirostat and adaptive-p carry from step to step */
 
 /* An output is never split, so this bounds its time: its G + 1 positions, times V or times the
  * length of its history. */
@@ -79,6 +82,25 @@ typedef enum lpsd_top_p_rule {
     LPSD_TOP_P_EXCEED = 1, /* the shortest with a share > p */
     LPSD_TOP_P_WITHIN = 2  /* the longest with a share <= p */
 } lpsd_top_p_rule;
+
+/* The stages that `chain` may name. Later releases may add some. */
+#define LPSD_STAGE_MAP(X)                  \
+    X(TEMPERATURE, 0, "temperature")       \
+    X(TOP_K, 1, "top_k")                   \
+    X(TOP_P, 2, "top_p")                   \
+    X(MIN_P, 3, "min_p")                   \
+    X(TOP_N_SIGMA, 4, "top_n_sigma")       \
+    X(TOP_H, 5, "top_h")                   \
+    X(TYPICAL_P, 6, "typical_p")           \
+    X(EPSILON_CUTOFF, 7, "epsilon_cutoff") \
+    X(ETA_CUTOFF, 8, "eta_cutoff")         \
+    X(XTC, 9, "xtc")
+
+typedef enum lpsd_stage {
+#define LPSD_STAGE_ENTRY(name, number, text) LPSD_STAGE_##name = (number),
+    LPSD_STAGE_MAP(LPSD_STAGE_ENTRY)
+#undef LPSD_STAGE_ENTRY
+} lpsd_stage;
 
 /* How a token is drawn from those that are kept. Both give each its exact probability. */
 typedef enum lpsd_draw {
@@ -247,6 +269,33 @@ typedef struct lpsd_batch {
     lpsd_array kept_ids;       /* [N, P * n]: the first n kept ids, ascending, padded with -1 */
     lpsd_array kept_count;     /* [N, P]: how many were kept, even past n */
     lpsd_array path;           /* lpsd_verify: [N, G] the drafts accepted, padded with -1 */
+
+    /* The rarer samplers: columns, with their defaults. */
+    lpsd_array top_n_sigma;       /* 0, off */
+    lpsd_array top_h;             /* 0, off */
+    lpsd_array typical_p;         /* 1, off */
+    lpsd_array epsilon_cutoff;    /* 0, off */
+    lpsd_array eta_cutoff;        /* 0, off */
+    lpsd_array min_keep;          /* 0, off */
+    lpsd_array xtc_probability;   /* 0, off */
+    lpsd_array xtc_threshold;     /* 0.1 */
+    lpsd_array dynatemp_range;    /* 0, off */
+    lpsd_array dynatemp_exponent; /* 1 */
+    lpsd_array mirostat;          /* 0, off; or its version, 1 or 2 */
+    lpsd_array mirostat_tau;      /* 5 */
+    lpsd_array mirostat_eta;      /* 0.1 */
+    lpsd_array adaptive_target;   /* -1, off */
+    lpsd_array adaptive_decay;    /* 0.9 */
+
+    /* A list of lpsd_stage, which takes the place of `order` unless its row is -1. */
+    lpsd_array chain, chain_rows, chain_start, chain_len;
+
+    /* [N, LPSD_STATE_SIZE] of F32: the last step's next_state, or NaN at a request's start. */
+    lpsd_array state;
+
+    /* Their results, of F32. */
+    lpsd_array next_state; /* shaped like `state`, and it may be the same array */
+    lpsd_array entropy;    /* [N, P] in nats, over what logprobs_mode covers; NaN where none is */
 } lpsd_batch;
 
 #ifdef __cplusplus

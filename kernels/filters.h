@@ -42,7 +42,7 @@ PORTABLE struct filter_plan filter_plan_of(const struct row *row)
  * present, so a new feature that nobody lists here is slow at worst, and never wrong. */
 PORTABLE bool argument_accounted_for(size_t id)
 {
-    return id <= ARGUMENT_ID(top_logprobs);
+    return id <= ARGUMENT_ID(entropy);
 }
 
 /* False only if every result follows from the best plan->top_k tokens of the adjusted row. */
@@ -54,7 +54,7 @@ PORTABLE bool needs_whole_row(const struct task *task, const struct row *row,
     for (size_t id = 0; id < ARGUMENT_COUNT; id++)
         if (!argument_accounted_for(id) && array_present(&arguments[id]))
             return true;
-    return plan->top_k == 0 || !plan->top_k_in_base ||
+    return plan->top_k == 0 || row->termed || !plan->top_k_in_base ||
            (row->logprobs >= 0 && row->logprobs_mode == LPSD_LOGPROBS_SCALED);
 }
 

@@ -8,7 +8,8 @@
 enum rng_purpose {
     RNG_DRAW,
     RNG_ACCEPT,
-    RNG_RESIDUAL
+    RNG_RESIDUAL,
+    RNG_XTC
 };
 
 PORTABLE void philox4x32(uint32_t words[4], uint32_t key0, uint32_t key1)

@@ -5,13 +5,11 @@
 #include "core/batch/lists.h"
 #include "kernels/rng.h"
 
-/* What sequence biases add to a token before the penalties, and what DRY takes after them. */
+/* What sequence biases add to a token before the penalties, and what DRY takes after them. Each is
+ * the bits of a float, which lanes can update as integers. */
 struct term {
-    float bias;
-    union {
-        uint32_t repetition; /* its length plus 1, while DRY is still measuring */
-        float penalty;
-    };
+    uint32_t bias;
+    uint32_t penalty;
 };
 
 struct row {
@@ -91,21 +89,16 @@ PORTABLE float row_adjust(const struct row *row, float logit, float bias, bool r
 PORTABLE float row_adjust_token(const struct row *row, uint32_t id, float logit, float bias,
                                 bool repeated, uint32_t count)
 {
-    if (!row->termed || !(row->termed[id / 32] >> id % 32 & 1))
+    if (!row->termed || id >= row->limit || !(row->termed[id / 32] >> id % 32 & 1))
         return row_adjust(row, logit, bias, repeated, count);
     struct term term = row->terms[id];
-    return row_adjust(row, logit + bias, term.bias, repeated, count) - term.penalty;
+    return row_adjust(row, logit + bias, float_from_bits(term.bias), repeated, count) -
+           float_from_bits(term.penalty);
 }
 
 PORTABLE bool row_greedy(const struct row *row)
 {
     return row->temperature == 0;
-}
-
-/* The temperature at which min_p and top_p weigh the row. */
-PORTABLE float row_filter_temperature(const struct row *row)
-{
-    return row->order == LPSD_ORDER_LLAMACPP ? 1 : row->temperature;
 }
 
 PORTABLE float row_logprobs_temperature(const struct row *row)
@@ -276,21 +269,7 @@ PORTABLE bool task_wants_logprobs(const struct task *task)
 {
     return array_present(&task->args.logprob) || array_present(&task->args.rank) ||
            array_present(&task->args.top_ids) || array_present(&task->args.token_logprobs) ||
-           array_present(&task->args.token_ranks);
-}
-
-PORTABLE bool task_wants_kept(const struct task *task)
-{
-    return array_present(&task->args.kept_ids) || array_present(&task->args.kept_count);
-}
-
-/* What stands first in the tokens of an output that ended with `status`, which is not OK. */
-PORTABLE int64_t task_error_token(const struct task *task, uint32_t output, lpsd_status status)
-{
-    if (status == LPSD_ROW_SKIPPED)
-        return -1;
-    int64_t slot = task_slot(task, output);
-    return array_integer(&task->args.error_token, slot < 0 ? 0 : (uint32_t)slot, 0, -1);
+           array_present(&task->args.token_ranks) || array_present(&task->args.entropy);
 }
 
 PORTABLE bool row_load_logprobs(const struct task *task, struct row *row)

@@ -116,7 +116,7 @@ static lpsd_code call_prepare(struct call *call, lpsd_op op, const lpsd_batch *b
     if (code != LPSD_OK)
         return code;
     call->deadline = sampler_deadline(call->sampler, args->timeout_ns);
-    call->unseeded = args->seed.place == LPSD_ABSENT && op_draws(op);
+    call->unseeded = args->seed.place == LPSD_ABSENT && task_needs_seed(&call->task);
     if (call->unseeded)
         args->seed = lpsd_integer((int64_t)lpsd_random_seed());
     code = pins_hold(&call->pins, &call->task, fault);
@@ -146,8 +146,7 @@ static lpsd_code call_commit(struct call *call, struct fault *fault)
 {
     const struct sampler_ops *ops = call->sampler->ops;
     lpsd_array tokens;
-    lpsd_code code =
-        pins_fetch(&call->pins, &call->task, &call->task.args.tokens, NO_DEADLINE, &tokens, fault);
+    lpsd_code code = pins_fetch_committed(&call->pins, &call->task, &tokens, fault);
     if (code == LPSD_OK && ops->call_commit != NULL)
         code = ops->call_commit(call, &tokens, fault);
     if (code == LPSD_OK)

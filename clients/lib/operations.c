@@ -1,6 +1,7 @@
 /* The public ways to run a batch: blocking, or by ticket. */
 #include "clients/lib/core.h"
 #include "core/base/clock.h"
+#include "kernels/cpu/cpu.h"
 
 static lpsd_code batch_run(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch)
 {
@@ -130,4 +131,12 @@ lpsd_code lpsd_descriptor(lpsd_sampler *sampler, int *fd)
     sampler_unlock(sampler);
     sampler_leave(sampler);
     return code;
+}
+
+const char *lpsd_bad_parameter(lpsd_op op, const lpsd_batch *batch, uint32_t output)
+{
+    struct task task;
+    struct fault unused;
+    bool readable = task_init(&task, op, batch, &unused) == LPSD_OK && !task.on_device;
+    return readable && output < task.count ? cpu_bad_parameter(&task, output) : NULL;
 }

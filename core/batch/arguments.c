@@ -24,6 +24,7 @@
 #define VALUES ARGUMENT_VALUES
 #define SEQUENCES ARGUMENT_SEQUENCES
 #define STEP ARGUMENT_STEP
+#define CHAIN ARGUMENT_CHAIN
 #define RULE ARGUMENT_RULE
 
 /* A list is a table and the three columns that follow it, where list_load looks for them. */

@@ -30,6 +30,7 @@ enum argument_shape {
     SHAPE_PER_TOKEN, /* [N, P], or [N, K] when scoring */
     SHAPE_PER_ID,    /* [N, K], as token_ids is */
     SHAPE_DRAFTS,    /* [N, G] */
+    SHAPE_STATE,     /* [N, LPSD_STATE_SIZE] */
     SHAPE_ROWS       /* [N, any] */
 };
 
@@ -41,7 +42,8 @@ enum argument_flag {
     ARGUMENT_VALUES = 16, /* a number for each id of the list that it follows */
     ARGUMENT_SEQUENCES = 32, /* a list of sequences, parted by -1 */
     ARGUMENT_STEP = 64,      /* a column with a value for each output even under `slots` */
-    ARGUMENT_RULE = 128      /* kernels/rules.h applies it */
+    ARGUMENT_RULE = 128,     /* kernels/rules.h applies it */
+    ARGUMENT_CHAIN = 256     /* kernels/chain.h does */
 };
 
 struct argument {

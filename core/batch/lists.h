@@ -135,6 +135,23 @@ PORTABLE bool list_load(const lpsd_array *table, uint32_t index, struct id_list 
     return list_load_at(table, index, index, list, table_row);
 }
 
+/* Whether the host can tell each output's list, and send it packed with a column for each output.
+ */
+static inline bool list_is_packable(const struct task *task, size_t id)
+{
+    const lpsd_array *table = batch_argument(&task->args, id);
+    return table[1].place != LPSD_CUDA && table[2].place != LPSD_CUDA &&
+           table[3].place != LPSD_CUDA && task->args.slots.place != LPSD_CUDA &&
+           !task_reads_by_slot(task, id + 1);
+}
+
+/* Loads an output's list from a table that is packable. */
+static inline bool list_load_packable(const struct task *task, const lpsd_array *table,
+                                      uint32_t output, struct id_list *list, int64_t *table_row)
+{
+    return list_load_at(table, output, (uint32_t)task_slot(task, output), list, table_row);
+}
+
 /* The numbers that stand beside a list's ids, in the table that follows its columns. */
 PORTABLE struct id_list list_values(const lpsd_array *values, struct id_list ids, int64_t table_row)
 {

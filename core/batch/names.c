@@ -5,6 +5,7 @@
 #define LOOK_UP(names, number) \
     ((number) >= 0 && (size_t)(number) < sizeof(names) / sizeof(names)[0] ? (names)[number] : NULL)
 #define NAME_ENTRY(name, number, text) [number] = #name,
+#define TEXT_ENTRY(name, number, text) [number] = (text),
 
 const char *op_name(int op)
 {
@@ -45,6 +46,12 @@ const char *draw_name(int draw)
 {
     static const char *const names[] = {"cdf", "race"};
     return LOOK_UP(names, draw);
+}
+
+const char *stage_name(int stage)
+{
+    static const char *const names[] = {LPSD_STAGE_MAP(TEXT_ENTRY)};
+    return LOOK_UP(names, stage);
 }
 
 const char *status_name(int status)

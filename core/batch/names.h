@@ -8,6 +8,7 @@ const char *order_name(int order);
 const char *top_p_rule_name(int rule);
 const char *logprobs_mode_name(int mode);
 const char *draw_name(int draw);
+const char *stage_name(int stage);
 const char *status_name(int status);
 const char *code_name(int code);
 

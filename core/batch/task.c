@@ -227,6 +227,8 @@ static lpsd_code check_shape(const struct task *task, size_t id, struct fault *f
         return check_column(task, id, fault);
     case SHAPE_PER_ID:
         return expect_shape(task, array, task->count, task->args.token_ids.cols, fault);
+    case SHAPE_STATE:
+        return expect_shape(task, array, task->count, LPSD_STATE_SIZE, fault);
     case SHAPE_DRAFTS:
         return expect_shape(task, array, task->count, task->positions - 1, fault);
     case SHAPE_OUTPUTS:

@@ -58,6 +58,12 @@ static inline bool task_reads_by_slot(const struct task *task, size_t id)
            !(argument_table[id].flags & ARGUMENT_STEP);
 }
 
+/* XTC tosses a coin in every operation that filters. */
+static inline bool task_needs_seed(const struct task *task)
+{
+    return op_draws(task->op) || task->args.xtc_probability.place != LPSD_ABSENT;
+}
+
 /* Whether the tokens drawn move the task's constraints on. */
 static inline bool task_commits(const struct task *task)
 {

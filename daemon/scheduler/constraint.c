@@ -94,14 +94,15 @@ void constraint_prepare_unlocking(struct job *job)
 
 void constraint_commit_unlocking(struct job *job)
 {
-    const lpsd_batch *args = &job->request.task.args;
-    if (!task_commits(&job->request.task))
+    const struct task *task = &job->request.task;
+    if (!task_commits(task))
         return;
     struct scheduler *scheduler = job->session->scheduler;
     job->stage = JOB_COMMITTING;
     scheduler_unlock_briefly(scheduler);
     lpsd_array tokens;
-    lpsd_code code = array_on_host(job, &args->tokens, &tokens);
+    lpsd_code code = gpu_fetch_committed(scheduler->backends->gpu, task, NULL, &job->host_copy,
+                                         &tokens, &job->fault);
     if (code == LPSD_OK)
         code = grammar_commit(job->grammar, &tokens, &job->fault);
     scheduler_lock(scheduler);

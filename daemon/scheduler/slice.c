@@ -29,7 +29,7 @@ bool task_is_brief(const struct task *task)
 static lpsd_code defaults_fill(struct job *job)
 {
     struct task *task = &job->request.task;
-    if (!array_present(&task->args.seed) && array_present(&task->args.tokens)) {
+    if (!array_present(&task->args.seed) && task_needs_seed(task)) {
         int64_t seed;
         if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
             return fault_errno(&job->fault, LPSD_INTERNAL_ERROR, "cannot draw a seed");

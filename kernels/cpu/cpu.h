@@ -23,4 +23,7 @@ void cpu_worker_free(struct cpu_worker *worker);
 lpsd_code cpu_run(struct cpu_worker *worker, const struct task *task, uint32_t begin, uint32_t end,
                   struct fault *fault);
 
+/* The argument that makes an output of a task in host memory BAD_PARAM, or NULL if none does. */
+const char *cpu_bad_parameter(const struct task *task, uint32_t output);
+
 #endif

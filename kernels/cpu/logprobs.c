@@ -4,6 +4,7 @@
 #include "kernels/cpu/load.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/cpu/truncate.h"
+#include "kernels/results.h"
 
 /* The tokens that log-probabilities are taken over. */
 struct distribution {
@@ -12,28 +13,21 @@ struct distribution {
     double log_of_total;
 };
 
-static uint32_t ids_scored(const struct task *task)
-{
-    return task->op == LPSD_OP_SCORE ? task->args.token_ids.cols : 1;
-}
-
-static void store_token(struct position pos, uint32_t index, float logprob, uint32_t rank)
-{
-    array_store_real(&pos.task->args.logprob, pos.output, pos.index + index, logprob);
-    array_store_integer(&pos.task->args.rank, pos.output, pos.index + index, rank);
-}
-
 static void store_top(struct position pos, uint32_t index, int64_t id, float logprob)
 {
-    uint32_t col = pos.index * pos.task->top_n + index;
+    uint32_t col = pos.depth * pos.task->top_n + index;
     array_store_integer(&pos.task->args.top_ids, pos.output, col, id);
     array_store_real(&pos.task->args.top_logprobs, pos.output, col, logprob);
 }
 
 void logprobs_clear(struct position pos)
 {
-    for (uint32_t i = 0; i < ids_scored(pos.task); i++)
-        store_token(pos, i, -INFINITY, 0);
+    for (uint32_t which = 0; which < SCORINGS; which++) {
+        struct scoring scoring = task_scoring(pos.task, which, pos.depth);
+        for (uint32_t i = 0; i < scoring.count; i++)
+            scoring_store(&scoring, pos.output, i, -INFINITY, 0);
+    }
+    array_store_real(&pos.task->args.entropy, pos.output, pos.depth, NAN);
     for (uint32_t i = 0; i < pos.task->top_n; i++)
         store_top(pos, i, -1, -INFINITY);
 }
@@ -55,16 +49,35 @@ static uint32_t rank_of(struct cpu_worker *worker, const struct view *view, uint
     return rank;
 }
 
-static void write_token(struct cpu_worker *worker, struct position pos,
-                        const struct distribution *d, uint32_t column, int64_t id)
+static void write_scored(struct cpu_worker *worker, struct position pos,
+                         const struct distribution *d, struct scoring scoring, int32_t token)
 {
-    uint32_t index = view_index(d->view, id);
-    float value = view_value(d->view, index);
-    if (!(value > -INFINITY))
-        return;
-    bool ranked = array_present(&pos.task->args.rank);
-    store_token(pos, column, log_probability(&d->weigher, value, d->log_of_total),
-                ranked ? rank_of(worker, d->view, index, value) : 0);
+    for (uint32_t i = 0; i < scoring.count; i++) {
+        uint32_t index = view_index(d->view, scoring_id(pos.task, &scoring, pos.output, i, token));
+        float value = view_value(d->view, index);
+        if (value > -INFINITY)
+            scoring_store(&scoring, pos.output, i,
+                          log_probability(&d->weigher, value, d->log_of_total),
+                          array_present(scoring.rank) ? rank_of(worker, d->view, index, value) : 0);
+    }
+}
+
+/* The view has been weighed exactly. */
+static float entropy_find(const struct distribution *d, uint64_t total)
+{
+    const struct view *view = d->view;
+    uint64_t bits = 0;
+    for (uint32_t tile = 0; tile < view->tiles; tile++) {
+        if (view->sums[tile] == 0)
+            continue;
+        float buffer[TILE];
+        uint64_t weights[TILE];
+        const float *x = view_tile(view, tile, buffer);
+        view->ops->weights(x, TILE, &d->weigher, weights);
+        for (uint32_t at = 0; at < TILE; at++)
+            bits += weighted_bits(weights[at], bits_below_best(&d->weigher, x[at]));
+    }
+    return (float)entropy_of(total, bits);
 }
 
 /* Shell sort, descending: there are at most LPSD_MAX_LOGPROBS, and qsort may allocate. */
@@ -97,12 +110,12 @@ static void write_top(struct cpu_worker *worker, struct position pos, const stru
     }
 }
 
-void logprobs_write(struct cpu_worker *worker, struct position pos, const struct row *row,
+void logprobs_write(struct cpu_worker *worker, struct position pos, struct row *row,
                     struct kept *kept, int32_t token)
 {
     const struct task *task = pos.task;
     logprobs_clear(pos);
-    if (row->logprobs < 0 ||
+    if (row->logprobs < 0 || open_for_logprobs(worker, task, row) != LPSD_ROW_OK ||
         (row->logprobs_mode == LPSD_LOGPROBS_RAW && load_raw(worker, row) != LPSD_ROW_OK) ||
         (row->logprobs_mode == LPSD_LOGPROBS_MASKED && load_masked(worker, row) != LPSD_ROW_OK))
         return;
@@ -111,9 +124,12 @@ void logprobs_write(struct cpu_worker *worker, struct position pos, const struct
     d.view = row->logprobs_mode == LPSD_LOGPROBS_PROCESSED ? truncate_settle(worker, row, kept)
                                                            : &worker->row;
     d.weigher = weigher_make(worker->row.best, row_logprobs_temperature(row), row->probs);
-    d.log_of_total = log_total(total_exact(worker, d.view, &d.weigher));
-    for (uint32_t i = 0; i < ids_scored(task); i++)
-        write_token(worker, pos, &d, i, array_integer(&task->args.token_ids, pos.output, i, token));
+    uint64_t total = total_exact(worker, d.view, &d.weigher);
+    d.log_of_total = log_total(total);
+    if (array_present(&task->args.entropy))
+        array_store_real(&task->args.entropy, pos.output, pos.depth, entropy_find(&d, total));
+    for (uint32_t which = 0; which < SCORINGS; which++)
+        write_scored(worker, pos, &d, task_scoring(task, which, pos.depth), token);
     if (row->logprobs > 0)
         write_top(worker, pos, &d, (uint32_t)row->logprobs);
 }

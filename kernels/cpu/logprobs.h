@@ -1,22 +1,16 @@
-/* Log-probabilities, ranks and the top entries. */
+/* Log-probabilities, ranks, the top entries and the entropy. */
 #ifndef LPSD_CPU_LOGPROBS_H
 #define LPSD_CPU_LOGPROBS_H
 
 #include "kernels/cpu/draw.h"
-
-/* One position of one output. */
-struct position {
-    const struct task *task;
-    uint32_t output;
-    uint32_t index;
-};
+#include "kernels/cpu/open.h"
 
 /* Writes the results of a position that has no token. */
 void logprobs_clear(struct position pos);
 
 /* Writes the results for `token`, or when scoring for the task's ids. worker->row must be the
  * adjusted row, and `kept` what the filters keep; neither survives. */
-void logprobs_write(struct cpu_worker *worker, struct position pos, const struct row *row,
+void logprobs_write(struct cpu_worker *worker, struct position pos, struct row *row,
                     struct kept *kept, int32_t token);
 
 #endif

@@ -2,6 +2,9 @@
 
 #define PENALTY_ID_MASK (LPSD_MAX_VOCAB - 1U)
 
+/* In an entry's `what`: a sequence bias raises the token. */
+#define PENALTY_RAISED (1U << 30)
+
 /* A history longer than the vocabulary divided by this is first reduced to a count for each id. */
 #define TALLIED_SHARE 32
 
@@ -96,6 +99,20 @@ static void file_tallied(struct penalties *penalties,
     penalties->end = end;
 }
 
+/* An entry makes sure that its token is adjusted, and the row holds the amounts. */
+static void file_terms(struct penalties *penalties)
+{
+    const struct row *row = penalties->row;
+    for (uint32_t word = 0; word < words_in(row->limit); word++) {
+        for (uint32_t bits = row->termed[word]; bits; bits &= bits - 1) {
+            uint32_t id = word * 32 + (uint32_t)__builtin_ctz(bits);
+            bool raised = !(float_from_bits(row->terms[id].bias) <= 0);
+            file_penalty(penalties->entries, penalties->tiles, penalties->end++,
+                         id | (raised ? PENALTY_RAISED : 0), 0);
+        }
+    }
+}
+
 bool penalties_load(struct penalties *penalties, const struct row *row, uint32_t *scratch)
 {
     penalties->row = row;
@@ -104,6 +121,8 @@ bool penalties_load(struct penalties *penalties, const struct row *row, uint32_t
     memset(penalties->tiles, 0, tiles_in(row->limit) * sizeof *penalties->tiles);
     if (!load_biases(penalties, scratch))
         return false;
+    if (row->termed)
+        file_terms(penalties);
     struct stretch stretches[MOST_STRETCHES];
     history_split(row, stretches);
     uint32_t seen = row->history_len - min_u32(row->repetition_from, row->count_from);
@@ -138,8 +157,8 @@ static inline float change_apply(struct token_change change, const struct penalt
 {
     if (logit == -INFINITY)
         return logit;
-    return row_adjust(penalties->row, logit, change.bias, change.what & PENALTY_REPEATED,
-                      change.count);
+    return row_adjust_token(penalties->row, change.what & PENALTY_ID_MASK, logit, change.bias,
+                            change.what & PENALTY_REPEATED, change.count);
 }
 
 static void apply_chain(const struct penalties *penalties, uint32_t first, float *x)
@@ -210,7 +229,7 @@ bool penalties_attach(struct penalties *penalties, struct view *view)
         float logit = logit_at(loaded.data, loaded.type, id);
         float maximum = loaded.maxima[id / TILE];
         /* A token that neither was nor can become its tile's best leaves the maximum alone. */
-        if (!penalties_lower || logit >= maximum) {
+        if (!penalties_lower || logit >= maximum || filed.entries[at].what & PENALTY_RAISED) {
             if (!mend_by_rewriting(view, id / TILE))
                 return false;
         } else if (at < filed.bias_end &&

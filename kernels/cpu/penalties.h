@@ -31,7 +31,7 @@ struct penalties {
 
 static inline bool row_has_penalties(const struct row *row)
 {
-    return row->bias_ids.len > 0 || row->repetition_from < row->history_len ||
+    return row->bias_ids.len > 0 || row->termed || row->repetition_from < row->history_len ||
            row->count_from < row->history_len;
 }
 

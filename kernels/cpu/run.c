@@ -7,13 +7,7 @@
 #include "kernels/cpu/speculate.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/cpu/truncate.h"
-
-/* Reads a position's parameters and loads its row into worker->row. */
-static lpsd_status open_row(struct cpu_worker *worker, struct position pos, struct row *row)
-{
-    lpsd_status status = row_load(pos.task, pos.output, pos.index, row);
-    return status == LPSD_ROW_OK ? load_adjusted(worker, pos.task, row) : status;
-}
+#include "kernels/results.h"
 
 static void clear_trace(const struct task *task, uint32_t output)
 {
@@ -43,6 +37,29 @@ static void write_trace(struct cpu_worker *worker, struct position pos, const st
                         (int64_t)total_exact(worker, kept, weigher));
 }
 
+/* NULL writes the results of a position that has no token. */
+static void write_kept(struct position pos, const struct view *kept)
+{
+    const struct task *task = pos.task;
+    uint32_t count = 0;
+    for (uint32_t tile = 0; kept && tile < kept->tiles; tile++) {
+        if (kept->maxima[tile] == -INFINITY)
+            continue;
+        float buffer[TILE];
+        const float *x = view_tile(kept, tile, buffer);
+        if (count >= task->kept_n)
+            count += kept->ops->count(x, TILE, LOWEST_VALUE);
+        else
+            for (uint32_t at = 0; at < view_tile_len(kept, tile); at++)
+                if (x[at] > -INFINITY)
+                    kept_store(task, pos.output, pos.depth, count++,
+                               view_id(kept, tile * TILE + at));
+    }
+    array_store_integer(&task->args.kept_count, pos.output, pos.depth, count);
+    for (; count < task->kept_n; count++)
+        kept_store(task, pos.output, pos.depth, count, -1);
+}
+
 /* Draws from what the filters keep, and makes an estimate exact only if the token depends on it. */
 static int32_t draw_row(struct cpu_worker *worker, const struct row *row, struct kept *kept,
                         const struct weigher *weigher)
@@ -55,8 +72,8 @@ static int32_t draw_row(struct cpu_worker *worker, const struct row *row, struct
     return draw_kept(worker, *kept, weigher, random);
 }
 
-/* Writes one position's token. `*go_on` says whether it is the draft, so that the next counts. */
-static lpsd_status sample_position(struct cpu_worker *worker, struct position pos, bool *go_on)
+/* Writes one position's token. `*next` becomes the position that follows it, or 0 for none. */
+static lpsd_status sample_position(struct cpu_worker *worker, struct position pos, uint32_t *next)
 {
     const struct task *task = pos.task;
     struct row row;
@@ -71,16 +88,22 @@ static lpsd_status sample_position(struct cpu_worker *worker, struct position po
     int32_t token = NO_TOKEN;
     if (draft == -1 || !array_present(&task->args.draft_probs)) {
         token = draw_row(worker, &row, &kept, &weigher);
-        *go_on = token == draft;
+        *next = draft == -1 ? 0 : task_child(task, pos.output, pos.index, token);
     } else if (load_draft(worker, &task->args.draft_probs,
                           (uint64_t)pos.output * (task->positions - 1) + pos.index)) {
-        token =
-            speculate(worker, &row, truncate_settle(worker, &row, &kept), &weigher, draft, go_on);
+        bool accepted;
+        token = speculate(worker, &row, truncate_settle(worker, &row, &kept), &weigher, draft,
+                          &accepted);
+        *next = accepted ? pos.index + 1 : 0;
     }
     if (token == NO_TOKEN)
         return LPSD_ROW_BAD_VALUE;
 
-    array_store_integer(&task->args.tokens, pos.output, pos.index, token);
+    array_store_integer(&task->args.tokens, pos.output, pos.depth, token);
+    if (worker->chain.chain.on)
+        chain_accept(&worker->chain, (uint32_t)token);
+    if (task_wants_kept(task))
+        write_kept(pos, truncate_settle(worker, &row, &kept));
     if (array_present(&task->trace) || array_present(&task->weights))
         write_trace(worker, pos, truncate_settle(worker, &row, &kept), &weigher);
     if (task_wants_logprobs(task))
@@ -92,17 +115,20 @@ static lpsd_status sample_position(struct cpu_worker *worker, struct position po
 static lpsd_status run_sample(struct cpu_worker *worker, struct position pos)
 {
     const struct task *task = pos.task;
-    lpsd_status status = LPSD_ROW_OK;
+    lpsd_status status;
     clear_trace(task, pos.output);
-    for (bool go_on = true; go_on && status == LPSD_ROW_OK; pos.index++)
-        status = sample_position(worker, pos, &go_on);
-    if (status != LPSD_ROW_OK)
-        pos.index = 0;
-    array_store_integer(&task->args.accepted, pos.output, 0, pos.index ? pos.index - 1 : 0);
-    for (; pos.index < task->positions; pos.index++) {
-        array_store_integer(&task->args.tokens, pos.output, pos.index, -1);
-        logprobs_clear(pos);
+    for (uint32_t next; (status = sample_position(worker, pos, &next)) == LPSD_ROW_OK && next;) {
+        array_store_integer(&task->args.path, pos.output, pos.depth++, next - 1);
+        pos.index = next;
     }
+    pos.depth = status == LPSD_ROW_OK ? pos.depth + 1 : 0;
+    tokens_finish(task, pos.output, status, pos.depth);
+    for (; pos.depth < task->positions; pos.depth++) {
+        logprobs_clear(pos);
+        write_kept(pos, NULL);
+    }
+    if (task_has_chains(task))
+        chain_state_store(task, pos.output, status, &worker->chain.chain);
     return status;
 }
 
@@ -165,6 +191,7 @@ static lpsd_status run_apply_token_bitmask(struct cpu_worker *worker, struct pos
 __attribute__((noinline)) static lpsd_status run_output(struct cpu_worker *worker,
                                                         struct position pos)
 {
+    chain_state_load(pos.task, pos.output, &worker->chain.chain);
     switch (pos.task->op) {
     case LPSD_OP_SAMPLE:
     case LPSD_OP_VERIFY:
@@ -186,7 +213,7 @@ lpsd_code cpu_run(struct cpu_worker *worker, const struct task *task, uint32_t b
         return fault->code;
     float_mode callers = float_mode_reset();
     for (uint32_t output = begin; output < end; output++) {
-        lpsd_status status = run_output(worker, (struct position){task, output, 0});
+        lpsd_status status = run_output(worker, (struct position){task, output, 0, 0});
         array_store_integer(&task->args.status, output, 0, status);
     }
     float_mode_restore(callers);

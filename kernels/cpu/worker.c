@@ -52,7 +52,8 @@ static void *carve(struct carver *carver, size_t count, size_t size)
     return piece;
 }
 
-static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, size_t penalties)
+static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, size_t penalties,
+                      uint32_t extras)
 {
     struct carver carver = {memory, 0};
     size_t tokens = vocab + TILE + SPAN_ALIGN;
@@ -73,6 +74,18 @@ static size_t lay_out(struct cpu_worker *worker, void *memory, size_t vocab, siz
     worker->penalties.tiles = carve(&carver, tiles, sizeof(struct penalised_tile));
     worker->penalties.values = carve(&carver, tokens, sizeof(float));
     worker->penalties.entries = carve(&carver, penalties + 2, sizeof(struct penalty));
+    if (extras & ARGUMENT_RULE) {
+        worker->rules.mask = carve(&carver, tiles * TILE_WORDS, sizeof(uint32_t));
+        worker->rules.banned = carve(&carver, tiles * TILE_WORDS, sizeof(uint32_t));
+        worker->rules.termed = carve(&carver, tiles * TILE_WORDS, sizeof(uint32_t));
+        worker->rules.terms = carve(&carver, tokens, sizeof(struct term));
+    }
+    if (extras & ARGUMENT_CHAIN) {
+        worker->chain.mask = carve(&carver, tiles * TILE_WORDS, sizeof(uint32_t));
+        worker->chain.logits = carve(&carver, tokens, sizeof(float));
+        worker->chain.candidates.weights = carve(&carver, tokens, sizeof(uint64_t));
+        worker->chain.candidates.keyed = carve(&carver, tokens, sizeof(struct keyed));
+    }
     return carver.used;
 }
 
@@ -84,24 +97,27 @@ static size_t longest_list(const lpsd_array *table)
 lpsd_code worker_reserve(struct cpu_worker *worker, const struct task *task, struct fault *fault)
 {
     size_t vocab = task->args.logits.cols;
-    size_t penalties =
-        longest_list(&task->args.history) + longest_list(&task->args.bias_ids) + task->positions;
-    if (vocab <= worker->vocab_room && penalties <= worker->penalty_room)
+    size_t penalties = longest_list(&task->args.history) + longest_list(&task->args.bias_ids) +
+                       task->positions + (task_has_terms(task) ? vocab : 0);
+    uint32_t extras = worker->extras | (task->uses & (ARGUMENT_RULE | ARGUMENT_CHAIN));
+    if (vocab <= worker->vocab_room && penalties <= worker->penalty_room &&
+        extras == worker->extras)
         return LPSD_OK;
 
     /* Histories grow by a token a step, so their room doubles. */
     vocab = vocab > worker->vocab_room ? vocab : worker->vocab_room;
     penalties = penalties > worker->penalty_room ? 2 * penalties : worker->penalty_room;
     struct cpu_worker sizing = *worker;
-    size_t bytes = lay_out(&sizing, NULL, vocab, penalties);
+    size_t bytes = lay_out(&sizing, NULL, vocab, penalties, extras);
     /* A mapping, because most rows touch only a few of its pages. */
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return fault_errno(fault, LPSD_NO_MEMORY, "cannot map %zu bytes of scratch memory", bytes);
     unmap(worker);
     worker->memory = memory;
-    worker->bytes = lay_out(worker, memory, vocab, penalties);
+    worker->bytes = lay_out(worker, memory, vocab, penalties, extras);
     worker->vocab_room = vocab;
     worker->penalty_room = penalties;
+    worker->extras = extras;
     return LPSD_OK;
 }

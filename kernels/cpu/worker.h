@@ -2,8 +2,10 @@
 #ifndef LPSD_CPU_WORKER_H
 #define LPSD_CPU_WORKER_H
 
+#include "kernels/chain_run.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/penalties.h"
+#include "kernels/rules_apply.h"
 
 /* A mask is sparse if it allows at most one token in this many. */
 #define SPARSE_SHARE 32
@@ -29,10 +31,16 @@ struct cpu_worker {
     float *sparse_values;
     uint32_t *sparse_ids;
 
+    /* Their arrays have room only once a task has needed them. */
+    struct rules_work rules;
+    struct chain_work chain;
+    uint64_t bins[SELECT_BINS];
+
     void *memory;
     size_t bytes;
     size_t vocab_room;
     size_t penalty_room;
+    uint32_t extras; /* ARGUMENT_RULE and ARGUMENT_CHAIN, where there is room for them */
 };
 
 /* Makes room for any row of the task. */

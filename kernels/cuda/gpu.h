@@ -9,6 +9,7 @@
 
 #include "core/base/bytes.h"
 #include "core/base/clock.h"
+#include "core/batch/array.h"
 #include "core/batch/task.h"
 
 #define GPU_UUID_SIZE 16
@@ -156,6 +157,32 @@ static inline lpsd_code gpu_fetch(struct gpu *gpu, const lpsd_array *array, void
         gpu_copy(gpu, host, array, stream, fault))
         return fault->code;
     return gpu_stream_finish(gpu, stream, NO_DEADLINE, fault);
+}
+
+/* Fetches the tokens that a finished task commits. An error token is none of them. */
+static inline lpsd_code gpu_fetch_committed(struct gpu *gpu, const struct task *task, void *stream,
+                                            struct bytes *memory, lpsd_array *host,
+                                            struct fault *fault)
+{
+    const lpsd_batch *args = &task->args;
+    if (!array_present(&args->error_token))
+        return gpu_fetch(gpu, &args->tokens, stream, NO_DEADLINE, memory, host, fault);
+    if (!bytes_reserve(memory, (size_t)task->count * task->positions * sizeof(int64_t)))
+        return fault_set(fault, LPSD_NO_MEMORY, "no memory for the tokens of %u rows", task->count);
+    *host = lpsd_table(memory->data, LPSD_I64, task->count, task->positions);
+    struct bytes copies[2] = {{0}};
+    lpsd_array tokens, status;
+    bool failed = gpu_fetch(gpu, &args->tokens, stream, NO_DEADLINE, &copies[0], &tokens, fault) ||
+                  gpu_fetch(gpu, &args->status, stream, NO_DEADLINE, &copies[1], &status, fault);
+    for (uint32_t i = 0; !failed && i < task->count; i++)
+        for (uint32_t j = 0; j < task->positions; j++)
+            array_store_integer(host, i, j,
+                                array_integer(&status, i, 0, 0) == LPSD_ROW_OK
+                                    ? array_integer(&tokens, i, j, -1)
+                                    : -1);
+    bytes_free(&copies[0]);
+    bytes_free(&copies[1]);
+    return failed ? fault->code : LPSD_OK;
 }
 
 /* ---- Running tasks ----

@@ -4,7 +4,8 @@
 #ifndef LPSD_CUDA_PLAN_H
 #define LPSD_CUDA_PLAN_H
 
-#include "core/batch/task.h"
+#include "kernels/chain.h"
+#include "kernels/rules.h"
 
 /* The one kernel, which runs every operation. Its only parameter is a struct plan_params. */
 #define PLAN_KERNEL_NAME "lpsd_run_tasks"
@@ -33,6 +34,7 @@ struct plan_packed_job {
     uint32_t end;
     uint32_t present[(PLAN_ARRAYS + 31) / 32];    /* a bit for each array that `arrays` holds */
     uint32_t columns[(ARGUMENT_COUNT + 31) / 32]; /* a bit for each column that lies in memory */
+    uint32_t by_slot[(ARGUMENT_COUNT + 31) / 32]; /* and for each that `slots` indexes */
     uint32_t head[PLAN_HEAD_BYTES / sizeof(uint32_t)];
     uint32_t arrays[PLAN_ARRAYS][PLAN_ARRAY_BYTES / sizeof(uint32_t)];
 };
@@ -66,8 +68,8 @@ struct launch_plan {
     uint32_t threads; /* the block's x */
     uint32_t cluster; /* the cluster's x; 1 needs no launch attribute */
     uint32_t shared_bytes;
-    /* Nonzero only with biases, penalties or stop ids, and at most PLAN_MAX_SCRATCH. It may hold
-     * anything at the start, and no other launch may use it at the same time. */
+    /* Nonzero only with biases, penalties, stop ids, rules or chains, and at most PLAN_MAX_SCRATCH.
+     * It may hold anything at the start, and no other launch may use it at the same time. */
     size_t scratch_bytes;
     struct plan_params params;
 };
@@ -76,8 +78,38 @@ struct launch_plan {
 void plan_make(struct launch_plan *plan, const struct plan_device *device,
                const struct plan_job *jobs, uint32_t job_count);
 
-/* A cluster's scratch: PLAN_BITMAPS bitmaps of the vocabulary, then 32 bits for each token. */
 #define PLAN_BITMAPS 3
 #define PLAN_BITMAP_WORDS(vocab) (((vocab) + 31) / 32)
+
+/* Where the parts of a cluster's scratch begin, in words. The penalties' part lies at 0:
+ * PLAN_BITMAPS bitmaps of the vocabulary, then a word for each token. */
+struct plan_scratch {
+    size_t rules; /* two bitmaps */
+    size_t terms; /* a bitmap, and two words for each token */
+    size_t chain; /* a bitmap, and nine words for each token */
+    size_t end;
+    size_t bitmap, tokens; /* the room for each in those three parts, which keeps them aligned */
+};
+
+PORTABLE struct plan_scratch plan_scratch_of(const struct task *task)
+{
+    const lpsd_batch *args = &task->args;
+    /* Drafts count as history. */
+    bool penalized =
+        (array_present(&args->history) || task->op == LPSD_OP_VERIFY) &&
+        (array_present(&args->repetition_penalty) || array_present(&args->frequency_penalty) ||
+         array_present(&args->presence_penalty));
+    bool marked = penalized || array_present(&args->bias_ids) || array_present(&args->stop_ids) ||
+                  task_has_terms(task);
+    struct plan_scratch at;
+    at.bitmap = ((size_t)args->logits.cols + 127) / 128 * 4;
+    /* A thread lists whole groups of 8 tokens, and some threads one group more than others. */
+    at.tokens = at.bitmap * 32 + (task_has_chains(task) ? 16 * PLAN_MAX_THREADS : 0);
+    at.rules = marked ? PLAN_BITMAPS * at.bitmap + at.tokens : 0;
+    at.terms = at.rules + (task_has_rules(task) ? 2 * at.bitmap : 0);
+    at.chain = at.terms + (task_has_terms(task) ? at.bitmap + 2 * at.tokens : 0);
+    at.end = at.chain + (task_has_chains(task) ? at.bitmap + 9 * at.tokens : 0);
+    return at;
+}
 
 #endif

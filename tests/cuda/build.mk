@@ -1,6 +1,7 @@
 # The CUDA kernel against the CPU, on the harness. Only compiled.sh needs the toolkit.
 
-ROUNDS_SOURCES := tests/cuda/rounds.c $(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c)
+ROUNDS_SOURCES := tests/cuda/rounds.c $(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c \
+	trial_serving.c)
 CUDA_TEST := $(OUT)/tests/cuda-kernel
 CUDA_TEST_OUT := $(OUT)/obj/tests/cuda
 

@@ -4,7 +4,7 @@
 
 #include "core/batch/array.h"
 #include "kernels/cpu/cpu.h"
-#include "tests/kernels/trial.h"
+#include "tests/kernels/frozen_trial.h"
 #include "tests/kernels/trial_rows.h"
 
 #define LONG_HISTORY 128000
@@ -23,7 +23,7 @@ static struct plan_job *pairs_add(struct pairs *pairs, uint64_t seed, lpsd_op op
     uint32_t index = pairs->round.job_count++;
     struct trial *both[] = {&pairs->got[index], &pairs->expected[index]};
     for (size_t i = 0; i < 2; i++) {
-        trial_make(both[i], seed, op, outputs, vocab);
+        (edit ? frozen_trial_make : trial_make)(both[i], seed, op, outputs, vocab);
         if (edit)
             edit(both[i]);
     }

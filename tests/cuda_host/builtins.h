@@ -81,6 +81,11 @@ static inline unsigned atomicOr(unsigned *address, unsigned value)
     return __atomic_fetch_or(address, value, __ATOMIC_RELAXED);
 }
 
+static inline unsigned atomicAnd(unsigned *address, unsigned value)
+{
+    return __atomic_fetch_and(address, value, __ATOMIC_RELAXED);
+}
+
 static inline unsigned atomicExch(unsigned *address, unsigned value)
 {
     return __atomic_exchange_n(address, value, __ATOMIC_RELAXED);

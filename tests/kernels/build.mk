@@ -1,8 +1,9 @@
 # The CPU kernels: every instruction set against the reference, with those this processor lacks emulated.
 
-TRIAL_OBJECTS := $(call objects,$(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c))
+TRIAL_OBJECTS := $(call objects,$(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c \
+	trial_serving.c))
 EMULATED_AVX512 := $(OUT)/obj/tests/kernels/passes-emulated.o
-KERNEL_CHECKS := $(call objects,tests/kernels/checks.c tests/kernels/reference.c) $(TRIAL_OBJECTS) \
+KERNEL_CHECKS := $(call objects,tests/kernels/checks.c $(wildcard tests/kernels/reference*.c)) $(TRIAL_OBJECTS) \
 	$(if $(filter x86_64,$(MACHINE)),$(EMULATED_AVX512)) $(CPU_OBJECTS) $(CORE_OBJECTS)
 
 $(EMULATED_AVX512): kernels/cpu/passes.c

@@ -98,7 +98,11 @@ static bool check_trials(void (*make)(struct trial *, uint64_t, lpsd_op), lpsd_o
     for (uint64_t seed = first; seed < end && agree; seed++) {
         struct trial expected;
         make(&expected, seed, op);
-        reference_run(&expected.task);
+        /* The float64 reference of tests/conformance judges chains. Here they must only agree. */
+        if (expected.task.uses & ARGUMENT_CHAIN)
+            run(isas[0], &expected.task, NULL, NULL);
+        else
+            reference_run(&expected.task);
         for (size_t i = 0; i < count && agree; i++) {
             struct trial got;
             struct fault difference;

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
-#include "kernels/arith.h"
-#include "kernels/row.h"
+#include "kernels/entropy.h"
+#include "kernels/results.h"
+#include "tests/kernels/reference_rules.h"
 
 struct ranked_token {
     float value;
@@ -99,7 +100,9 @@ static lpsd_status rank_row(const struct row *row, uint32_t stage, struct ranked
         float x = logit_at(row->logits, row->type, id);
         if (stage == LPSD_LOGPROBS_RAW ? value_bad(row, x) || (row->probs && x == 0) : !allowed[id])
             continue;
-        x = row_adjust(row, x, changes[id].bias, changes[id].repeated, changes[id].count);
+        if (stage >= LPSD_LOGPROBS_SCALED)
+            x = row_adjust_token(row, id, x, changes[id].bias, changes[id].repeated,
+                                 changes[id].count);
         if (value_bad(row, x))
             status = LPSD_ROW_BAD_VALUE;
         else if (x > -INFINITY)
@@ -206,16 +209,25 @@ static void write_logprobs(const struct task *task, uint32_t output, uint32_t po
         w = weigher_make(ranking.entries[0].value, row_logprobs_temperature(row), row->probs);
         log_of_total = log_total(prefix_weight(ranking, &w, ranking.count));
     }
-    for (uint32_t i = 0; i < (task->op == LPSD_OP_SCORE ? args->token_ids.cols : 1); i++) {
-        int64_t id = array_integer(&args->token_ids, output, i, token);
-        uint32_t at = 0;
-        while (at < ranking.count && ranking.entries[at].id != id)
-            at++;
-        float value = at < ranking.count ? ranking.entries[at].value : -INFINITY;
-        array_store_integer(&args->rank, output, position + i, at < ranking.count ? at + 1 : 0);
-        array_store_real(&args->logprob, output, position + i,
-                         log_probability(&w, value, log_of_total));
+    for (uint32_t which = 0; which < SCORINGS; which++) {
+        struct scoring ids = task_scoring(task, which, position);
+        for (uint32_t i = 0; i < ids.count; i++) {
+            uint32_t at = 0;
+            while (at < ranking.count &&
+                   ranking.entries[at].id != scoring_id(task, &ids, output, i, token))
+                at++;
+            float value = at < ranking.count ? ranking.entries[at].value : -INFINITY;
+            scoring_store(&ids, output, i, log_probability(&w, value, log_of_total),
+                          at < ranking.count ? at + 1 : 0);
+        }
     }
+    uint64_t bits = 0;
+    for (uint32_t i = 0; i < ranking.count; i++)
+        bits += weighted_bits(weigh(&w, ranking.entries[i].value),
+                              bits_below_best(&w, ranking.entries[i].value));
+    array_store_real(
+        &args->entropy, output, position,
+        ranking.count ? (float)entropy_of(prefix_weight(ranking, &w, ranking.count), bits) : NAN);
     for (uint32_t i = 0; i < task->top_n; i++) {
         bool there = i < ranking.count && (int32_t)i < row->logprobs;
         uint32_t col = position * task->top_n + i;
@@ -229,10 +241,12 @@ static void write_logprobs(const struct task *task, uint32_t output, uint32_t po
 }
 
 static lpsd_status open_row(const struct task *task, uint32_t output, uint32_t position,
-                            struct row *row, struct ranked_row *kept)
+                            uint32_t depth, struct row *row, struct ranked_row *kept)
 {
     *kept = (struct ranked_row){NULL, 0};
-    lpsd_status status = row_load(task, output, position, row);
+    lpsd_status status = row_load_at(task, output, position, depth, row);
+    if (status == LPSD_ROW_OK && task_has_rules(task) && !reference_rules(task, row))
+        status = LPSD_ROW_BAD_PARAM;
     if (status == LPSD_ROW_OK)
         status = rank_row(row, LPSD_LOGPROBS_SCALED, kept);
     if (status == LPSD_ROW_OK)
@@ -251,17 +265,34 @@ static void write_trace(const struct task *task, uint32_t output, const uint64_t
         array_store_integer(&task->weights, output, id, weights ? (int64_t)weights[id] : 0);
 }
 
+static int by_id(const void *left, const void *right)
+{
+    return ((const struct ranked_token *)left)->id < ((const struct ranked_token *)right)->id ? -1
+                                                                                              : 1;
+}
+
+/* This leaves the tokens in id order. */
+static void write_kept(const struct task *task, uint32_t output, uint32_t depth,
+                       struct ranked_row kept)
+{
+    if (kept.count > 0 && task_wants_kept(task))
+        qsort(kept.entries, kept.count, sizeof *kept.entries, by_id);
+    array_store_integer(&task->args.kept_count, output, depth, kept.count);
+    for (uint32_t i = 0; i < task->kept_n; i++)
+        kept_store(task, output, depth, i, i < kept.count ? (int64_t)kept.entries[i].id : -1);
+}
+
 static lpsd_status sample_position(const struct task *task, uint32_t output, uint32_t position,
-                                   bool *go_on)
+                                   uint32_t depth, uint32_t *next)
 {
     struct row row;
     struct ranked_row kept;
-    lpsd_status status = open_row(task, output, position, &row, &kept);
+    lpsd_status status = open_row(task, output, position, depth, &row, &kept);
     if (status == LPSD_ROW_OK) {
         uint64_t *p = weights_by_id(&row, kept, row_greedy(&row) ? 1 : row.temperature);
         int64_t draft = task_draft(task, output, position);
         int64_t token = draw(&row, p, RNG_DRAW);
-        *go_on = token == draft;
+        *next = task_child(task, output, position, token);
         const lpsd_array *q = &task->args.draft_probs;
         if (draft != -1 && array_present(q)) {
             struct row drafter = {.logits = array_row(q, output * (task->positions - 1) + position),
@@ -270,11 +301,14 @@ static lpsd_status sample_position(const struct task *task, uint32_t output, uin
                                   .valid_vocab = row.vocab,
                                   .limit = row.vocab,
                                   .probs = true};
-            token = judge_draft(&row, p, drafter, draft, go_on);
+            bool accepted = false;
+            token = judge_draft(&row, p, drafter, draft, &accepted);
+            *next = accepted ? position + 1 : 0;
         }
         status = token < 0 ? LPSD_ROW_BAD_VALUE : LPSD_ROW_OK;
-        array_store_integer(&task->args.tokens, output, position, token);
-        write_logprobs(task, output, position, &row, token);
+        array_store_integer(&task->args.tokens, output, depth, token);
+        write_logprobs(task, output, depth, &row, token);
+        write_kept(task, output, depth, kept);
         write_trace(task, output, p, kept.count);
         free(p);
     }
@@ -284,18 +318,22 @@ static lpsd_status sample_position(const struct task *task, uint32_t output, uin
 
 static lpsd_status run_sample(const struct task *task, uint32_t output)
 {
-    lpsd_status status = LPSD_ROW_OK;
+    lpsd_status status;
     uint32_t returned = 0;
-    for (bool go_on = true; go_on && status == LPSD_ROW_OK; returned++)
-        status = sample_position(task, output, returned, &go_on);
+    uint32_t position = 0;
+    do {
+        if (position > 0)
+            array_store_integer(&task->args.path, output, returned - 1, position - 1);
+        status = sample_position(task, output, position, returned++, &position);
+    } while (status == LPSD_ROW_OK && position > 0);
     if (status != LPSD_ROW_OK) {
         returned = 0;
         write_trace(task, output, NULL, 0);
     }
-    array_store_integer(&task->args.accepted, output, 0, returned ? returned - 1 : 0);
-    for (uint32_t position = returned; position < task->positions; position++) {
-        array_store_integer(&task->args.tokens, output, position, -1);
-        write_logprobs(task, output, position, NULL, -1);
+    tokens_finish(task, output, status, returned);
+    for (uint32_t depth = returned; depth < task->positions; depth++) {
+        write_logprobs(task, output, depth, NULL, -1);
+        write_kept(task, output, depth, (struct ranked_row){NULL, 0});
     }
     return status;
 }
@@ -313,7 +351,7 @@ static lpsd_status run_filter_or_score(const struct task *task, uint32_t output)
 {
     struct row row;
     struct ranked_row kept;
-    lpsd_status status = open_row(task, output, 0, &row, &kept);
+    lpsd_status status = open_row(task, output, 0, 0, &row, &kept);
     if (task->op == LPSD_OP_SCORE) {
         write_logprobs(task, output, 0, status == LPSD_ROW_OK ? &row : NULL, -1);
     } else if (status == LPSD_ROW_OK) {

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "tests/kernels/frozen_trial.h"
+#include "tests/kernels/trial_serving.h"
 
 /* Arguments that came after the frozen trial are added here, where no pinned hash sees them. */
 void trial_make(struct trial *trial, uint64_t seed, lpsd_op op, uint32_t outputs, uint32_t vocab)
 {
     frozen_trial_make(trial, seed, op, outputs, vocab);
+    trial_add_serving(trial);
     trial_check(trial);
 }
 

@@ -6,7 +6,7 @@
 #include "core/batch/task.h"
 #include "tests/kernels/dice.h"
 
-#define TRIAL_BLOCKS 160
+#define TRIAL_BLOCKS 200
 
 struct trial {
     struct task task;

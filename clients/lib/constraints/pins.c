@@ -97,6 +97,15 @@ lpsd_code pins_fetch(struct constraint_pins *pins, const struct task *task, cons
     return gpu_fetch(gpu, array, task->args.cuda_stream, deadline, &pins->fetched, host, fault);
 }
 
+lpsd_code pins_fetch_committed(struct constraint_pins *pins, const struct task *task,
+                               lpsd_array *tokens, struct fault *fault)
+{
+    struct gpu *gpu = NULL;
+    if (task->on_device && gpu_of_task(task, &gpu, fault) != LPSD_OK)
+        return fault->code;
+    return gpu_fetch_committed(gpu, task, task->args.cuda_stream, &pins->fetched, tokens, fault);
+}
+
 void pins_record(const struct constraint_pins *pins, const lpsd_array *tokens)
 {
     for (uint32_t output = 0; output < pins_count(pins); output++) {

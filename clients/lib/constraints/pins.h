@@ -25,6 +25,10 @@ lpsd_code pins_hold(struct constraint_pins *pins, struct task *task, struct faul
 lpsd_code pins_find_handles(struct constraint_pins *pins, const struct task *task,
                             uint64_t deadline, struct fault *fault);
 
+/* Gives the host the tokens that the call commits. */
+lpsd_code pins_fetch_committed(struct constraint_pins *pins, const struct task *task,
+                               lpsd_array *tokens, struct fault *fault);
+
 /* Appends the tokens that the call committed to each constraint's log. */
 void pins_record(const struct constraint_pins *pins, const lpsd_array *tokens);
 

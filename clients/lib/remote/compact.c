@@ -119,7 +119,7 @@ static bool lists_join(struct compaction *compaction, const struct task *task,
     for (uint32_t i = 0; i < task->count; i++) {
         struct id_list list = {0};
         int64_t row = -1;
-        if ((!output_is_skipped(task, i) && !list_load(table, i, &list, &row)) ||
+        if ((!output_is_skipped(task, i) && !list_load_packable(task, table, i, &list, &row)) ||
             list.len > INT32_MAX - compaction->cols)
             return false;
         rows[i] = row < 0 ? -1 : 0;
@@ -137,9 +137,9 @@ static bool lists_join(struct compaction *compaction, const struct task *task,
 }
 
 /* The operand with a value for each id of a list, or the list's own if there is none. */
-static struct operand *list_values(struct operands *operands, struct operand *list)
+static struct operand *values_operand(struct operands *operands, struct operand *list)
 {
-    size_t id = list->id + LIST_COLUMNS + 1;
+    size_t id = list->id + LIST_ARRAYS;
     bool has_values = id < ARGUMENT_COUNT && argument_table[id].flags & ARGUMENT_VALUES;
     struct operand *values = has_values ? operand_find(operands, id) : NULL;
     return values != NULL ? values : list;
@@ -148,9 +148,8 @@ static struct operand *list_values(struct operands *operands, struct operand *li
 static bool list_compact(struct operands *operands, const struct task *task, struct operand *list)
 {
     const lpsd_array *table = batch_argument(&task->args, list->id);
-    struct operand *values = list_values(operands, list);
-    if (!operand_is_copied(list) || !operand_is_copied(values) || table[1].place == LPSD_CUDA ||
-        table[2].place == LPSD_CUDA || table[3].place == LPSD_CUDA)
+    struct operand *values = values_operand(operands, list);
+    if (!operand_is_copied(list) || !operand_is_copied(values) || !list_is_packable(task, list->id))
         return true;
     struct compaction *compaction = &operands->compactions[list->id];
     if (!compaction_start(compaction, task->count, (size_t)LIST_COLUMNS * task->count))

@@ -1,9 +1,23 @@
 /* The kernel: the five operations, one output at a time for each cluster (docs/gpu.md). */
+#include "kernels/cuda/device/chain.cuh"
 #include "kernels/cuda/device/hooks.cuh"
 #include "kernels/cuda/device/logprobs.cuh"
 #include "kernels/cuda/device/speculate.cuh"
 
-/* Writes one position's token. Shared::accepted says whether the next position counts. */
+/* For one thread. */
+NOINLINE void token_write()
+{
+    Shared &s = shared();
+    array_store_integer(&s.task.args.tokens, s.output, s.depth, s.token);
+    if (position_speculates())
+        s.next_position = s.accepted ? s.position + 1 : 0;
+    else if (s.draft != -1)
+        s.next_position = task_child(&s.task, s.output, s.position, s.token);
+    if (s.chain.chain.on)
+        chain_accept(&s.chain, s.token);
+}
+
+/* Writes one position's token. Shared::next_position becomes the position that follows it. */
 static INLINE lpsd_status position_sample()
 {
     Shared &s = shared();
@@ -14,11 +28,9 @@ static INLINE lpsd_status position_sample()
     } else {
         draw(RNG_DRAW);
     }
-    once([&] {
-        array_store_integer(&s.task.args.tokens, s.output, s.position, s.token);
-        if (!position_speculates())
-            s.accepted = s.token == s.draft;
-    });
+    once([] { token_write(); });
+    if (task_wants_kept(&s.task))
+        kept_write();
     if (task_has_hooks())
         hooks_write();
     return LPSD_ROW_OK;
@@ -32,12 +44,20 @@ static INLINE lpsd_status position_run()
         return status;
     if (position_speculates())
         proposal_open();
-    status = row_tile_max();
-    if (status != LPSD_ROW_OK)
-        return status;
+    if (s.chain.chain.on)
+        once([] { head_open(); });
+    /* A chain takes two turns, for its head and its tail. */
+    for (bool head = s.chain.chain.on;; head = false) {
+        status = row_tile_max();
+        if (status != LPSD_ROW_OK)
+            return status;
+        if (s.task.op != LPSD_OP_SCORE || s.pass.row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
+            cut_find();
+        if (!head)
+            break;
+        tail_open();
+    }
 
-    if (s.task.op != LPSD_OP_SCORE || s.pass.row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
-        cut_find();
     switch (s.task.op) {
     case LPSD_OP_SAMPLE:
     case LPSD_OP_VERIFY:
@@ -55,15 +75,19 @@ static INLINE lpsd_status position_run()
     return status;
 }
 
-/* Pads the results from a position on. */
-NOINLINE void positions_clear(uint32_t position)
+/* Pads the results of an output that has `count` positions to show. */
+NOINLINE void positions_finish(lpsd_status status, uint32_t count)
 {
-    const Shared &s = shared();
+    Shared &s = shared();
     __syncthreads();
-    for (; position < s.task.positions; position++) {
-        if (threadIdx.x == 0)
-            array_store_integer(&s.task.args.tokens, s.output, position, -1);
-        logprobs_clear(position);
+    if (threadIdx.x == 0) {
+        tokens_finish(&s.task, s.output, status, count);
+        if (task_has_chains(&s.task))
+            chain_state_store(&s.task, s.output, status, &s.chain.chain);
+    }
+    for (uint32_t depth = count; depth < s.task.positions; depth++) {
+        logprobs_clear(depth);
+        kept_pad(depth, 0);
     }
 }
 
@@ -72,15 +96,15 @@ static INLINE lpsd_status positions_run()
 {
     Shared &s = shared();
     lpsd_status status;
-    while ((status = position_run()) == LPSD_ROW_OK && s.draft != -1 && s.accepted)
-        once([&] { s.position++; });
+    while ((status = position_run()) == LPSD_ROW_OK && s.next_position > 0)
+        once([&] {
+            array_store_integer(&s.task.args.path, s.output, s.depth++, s.next_position - 1);
+            s.position = s.next_position;
+        });
 
-    if (status != LPSD_ROW_OK) {
-        positions_clear(0);
+    positions_finish(status, status == LPSD_ROW_OK ? s.depth + 1 : 0);
+    if (status != LPSD_ROW_OK)
         hooks_clear();
-    } else if (s.position + 1 < s.task.positions) {
-        positions_clear(s.position + 1);
-    }
     return status;
 }
 
@@ -106,11 +130,8 @@ static INLINE void output_run()
 {
     const Shared &s = shared();
     lpsd_status status = s.task.op == LPSD_OP_APPLY_TOKEN_BITMASK ? mask_apply() : positions_run();
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0)
         array_store_integer(&s.task.args.status, s.output, 0, status);
-        array_store_integer(&s.task.args.accepted, s.output, 0,
-                            status == LPSD_ROW_OK ? s.position : 0);
-    }
 }
 
 /* Opens the launch's `index`th output. */

@@ -6,16 +6,16 @@
 
 /* One thread reads the row's parameters, and would wait for each column's memory in turn. So the
  * elements are first fetched side by side, and the leader's copy of the task pointed at them. */
-static INLINE void column_fetch(uint32_t id, uint32_t output)
+static INLINE void column_fetch(uint32_t id, uint32_t index)
 {
     Shared &s = shared();
     char *arrays = reinterpret_cast<char *>(&s.task.args) + offsetof(lpsd_batch, logits);
     lpsd_array &column = reinterpret_cast<lpsd_array *>(arrays)[id];
     if (column.type <= LPSD_F64) {
-        s.cells[id].real = array_real(&column, output, 0);
+        s.cells[id].real = array_real(&column, index, 0);
         column.type = LPSD_F64;
     } else {
-        s.cells[id].bits = array_bits(&column, output, 0, 0);
+        s.cells[id].bits = array_bits(&column, index, 0, 0);
         column.type = column.type == LPSD_U64 ? LPSD_U64 : LPSD_I64;
     }
     column.data = &s.cells[id];
@@ -48,13 +48,15 @@ static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint
     if (threadIdx.x == 0) {
         s.next_index = next_index;
         s.output = output;
-        s.position = 0;
+        s.position = s.depth = 0;
         s.pass.scratch = scratch;
     }
     __syncthreads();
+    /* A bad slot fails the row later. */
+    uint32_t slot = (uint32_t)larger<int64_t>(task_slot(&s.task, output), 0);
     for (uint32_t id = threadIdx.x; id < ARGUMENT_COUNT; id += blockDim.x)
         if (job->columns[id / 32] >> id % 32 & 1)
-            column_fetch(id, output);
+            column_fetch(id, job->by_slot[id / 32] >> id % 32 & 1 ? slot : output);
     __syncthreads();
 }
 
@@ -102,15 +104,36 @@ template <class F> static INLINE lpsd_status view_tile_max(F f)
 
 static INLINE bool row_is_penalized(const struct row &row)
 {
-    return row.bias_ids.len > 0 || history_begin(row) < row.history_len;
+    return row.bias_ids.len > 0 || row.termed || history_begin(row) < row.history_len;
+}
+
+/* For one thread: reads the row's rules and its chain. */
+NOINLINE bool extras_read()
+{
+    Shared &s = shared();
+    struct row &row = s.pass.row;
+    if (s.depth == 0)
+        chain_state_load(&s.task, s.output, &s.chain.chain);
+    if ((task_has_rules(&s.task) && !rules_load(&s.task, &row, &s.rules.rules)) ||
+        (task_has_chains(&s.task) && !chain_load(&s.task, &row, &s.chain.chain)))
+        return false;
+    const plan_scratch at = plan_scratch_of(&s.task);
+    s.rules.mask = s.pass.scratch + at.rules;
+    s.rules.banned = s.rules.mask + at.bitmap;
+    s.rules.termed = s.pass.scratch + at.terms;
+    s.rules.terms = reinterpret_cast<term *>(s.rules.termed + at.bitmap);
+    return true;
 }
 
 NOINLINE void row_read()
 {
     Shared &s = shared();
     struct row &row = s.pass.row;
-    s.status = row_load(&s.task, s.output, s.position, &row);
-    s.token = 0;
+    s.status = row_load_at(&s.task, s.output, s.position, s.depth, &row);
+    s.chain.chain.on = false;
+    if (s.status == LPSD_ROW_OK && s.task.uses & (ARGUMENT_RULE | ARGUMENT_CHAIN) && !extras_read())
+        s.status = LPSD_ROW_BAD_PARAM;
+    s.token = s.next_position = 0;
     s.draft = task_draft(&s.task, s.output, s.position);
     if (s.status == LPSD_ROW_OK)
         s.filters = filter_plan_of(&row);
@@ -136,6 +159,8 @@ static INLINE lpsd_status row_open()
     const Shared &s = shared();
     const struct row &row = s.pass.row;
     once([] { row_read(); });
+    if (s.status == LPSD_ROW_OK && task_has_rules(&s.task))
+        rules_apply(&shared().pass.row, &shared().rules);
     if (s.status == LPSD_ROW_OK && (row.stop_ids.len > 0 || row_is_penalized(row)))
         scratch_fill();
     if (s.status == LPSD_ROW_OK && row.grammar_failed)

@@ -62,6 +62,10 @@ NOINLINE void pass_mark()
         if (id_in_row(id))
             token_mark((uint32_t)id);
     }
+    for (uint32_t word = cluster_thread(); row.termed && word < row_words(&row);
+         word += cluster_threads())
+        for (uint32_t rest = row.termed[word]; rest; rest &= rest - 1)
+            token_mark(word * 32 + lowest_bit(rest));
 }
 
 NOINLINE void pass_count_history()
@@ -85,7 +89,8 @@ NOINLINE void token_penalize(uint32_t id, float bias)
     uint32_t *note = scratch_notes() + id;
     float value = logit_at(row.logits, row.type, id);
     if (value > -INFINITY)
-        value = row_adjust(&row, value, bias, *note & NOTE_REPEATED, *note & ~NOTE_REPEATED);
+        value =
+            row_adjust_token(&row, id, value, bias, *note & NOTE_REPEATED, *note & ~NOTE_REPEATED);
     *note = float_bits(value);
 }
 

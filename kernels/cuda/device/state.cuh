@@ -13,6 +13,10 @@
 #include "kernels/cuda/plan.h"
 #include "kernels/filters.h"
 
+/* These two are written in terms of device.cuh. */
+#include "kernels/chain_run.h"
+#include "kernels/rules_apply.h"
+
 /* ---- Keys ----
  * A token's key is its value's float_key, then its id inverted. The ranking is by key, descending,
  * and no two tokens tie, so every filter comes down to a cutoff, or "cut": the least key it keeps.
@@ -141,7 +145,9 @@ struct Shared {
     struct task task;
     Cell cells[ARGUMENT_COUNT]; /* this output's element of each column */
     uint32_t next_index;        /* of the launch's outputs */
-    uint32_t output, position;
+    uint32_t output;
+    uint32_t position, depth; /* of the logits and of the results, which differ in a tree */
+    uint32_t next_position;   /* or 0 for none */
     uint32_t status;
     filter_plan filters;
     uint32_t token;
@@ -156,7 +162,11 @@ struct Shared {
 
     uint32_t best; /* the view's highest level */
     uint32_t tile_max[MAX_TILES];
-    uint64_t sums[BINS]; /* running sums over tiles, bins or tokens */
+    union {
+        uint64_t sums[BINS]; /* running sums over tiles, bins or tokens */
+        rules_work rules;    /* only while a row is opened */
+    };
+    chain_work chain;
     uint64_t lane_sums[WARP];
 
     /* Some tokens in rank order, with their running weight. */

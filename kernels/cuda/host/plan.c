@@ -23,6 +23,7 @@ void plan_pack(struct plan_packed_job *packed, const struct plan_job *job)
     packed->end = job->end;
     memcpy(packed->head, &job->task, sizeof packed->head);
     memset(packed->columns, 0, sizeof packed->columns);
+    memset(packed->by_slot, 0, sizeof packed->by_slot);
     memset(packed->present, 0, sizeof packed->present);
     for (size_t id = 0, count = 0; id < PLAN_ARRAYS; id++) {
         const lpsd_array *array = batch_argument(&job->task.args, id);
@@ -31,26 +32,18 @@ void plan_pack(struct plan_packed_job *packed, const struct plan_job *job)
         packed->present[id / 32] |= BIT(id % 32);
         memcpy(packed->arrays[count++], array, PLAN_ARRAY_BYTES);
         if (array->place > LPSD_VALUE && array->cols == 1 && id < ARGUMENT_COUNT &&
-            argument_is_read(id) && id != ARGUMENT_ID(constraints) &&
+            argument_is_read(id) && id != ARGUMENT_ID(constraints) && id != ARGUMENT_ID(slots) &&
             (argument_table[id].shape == SHAPE_COLUMN ||
              argument_table[id].shape == SHAPE_POSITIONS))
             packed->columns[id / 32] |= BIT(id % 32);
+        if (id < ARGUMENT_COUNT && task_reads_by_slot(&job->task, id))
+            packed->by_slot[id / 32] |= BIT(id % 32);
     }
 }
 
 static size_t task_slot_bytes(const struct task *task)
 {
-    const lpsd_batch *args = &task->args;
-    /* Drafts count as history. */
-    bool penalized =
-        (array_present(&args->history) || task->op == LPSD_OP_VERIFY) &&
-        (array_present(&args->repetition_penalty) || array_present(&args->frequency_penalty) ||
-         array_present(&args->presence_penalty));
-    if (!penalized && !array_present(&args->bias_ids) && !array_present(&args->stop_ids))
-        return 0;
-
-    size_t vocab = args->logits.cols;
-    size_t bytes = (PLAN_BITMAPS * PLAN_BITMAP_WORDS(vocab) + vocab) * sizeof(uint32_t);
+    size_t bytes = plan_scratch_of(task).end * sizeof(uint32_t);
     return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
 }
 

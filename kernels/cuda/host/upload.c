@@ -13,6 +13,7 @@
 
 struct upload {
     struct gpu_stage *stage;
+    const struct task *given;
     struct task *task; /* the stage's copy, whose arrays turn from LPSD_HOST to LPSD_CUDA */
     uint32_t begin, end;
 };
@@ -171,8 +172,9 @@ static bool pack_lists(const struct upload *upload, lpsd_array *table, lpsd_arra
     for (uint32_t i = 0; i < count; i++) {
         struct id_list list;
         int64_t row;
-        bool valid = list_load(table, upload->begin + i, &list, &row) && list.len <= total - used;
-        rows[i] = valid ? 0 : BAD_INDEX;
+        bool valid = list_load_packable(upload->given, table, upload->begin + i, &list, &row) &&
+                     list.len <= total - used;
+        rows[i] = !valid ? BAD_INDEX : row < 0 ? -1 : 0;
         starts[i] = (int32_t)used;
         lens[i] = valid ? (int32_t)list.len : 0;
         if (lens[i])
@@ -189,23 +191,18 @@ static bool pack_lists(const struct upload *upload, lpsd_array *table, lpsd_arra
     return true;
 }
 
-static bool host_can_pack(const lpsd_array *table, const lpsd_array *values)
+static bool take_lists(const struct upload *upload, size_t id)
 {
-    for (size_t column = 1; column <= LIST_COLUMNS; column++)
-        if (table[column].place == LPSD_CUDA)
-            return false;
-    return on_host(table) && (!values || on_host(values));
-}
-
-/* `values` may be NULL. */
-static bool take_lists(const struct upload *upload, lpsd_array *table, lpsd_array *values)
-{
-    if (host_can_pack(table, values)) {
+    lpsd_array *table = batch_argument(&upload->task->args, id);
+    bool paired = id + LIST_ARRAYS < ARGUMENT_COUNT &&
+                  argument_table[id + LIST_ARRAYS].flags & ARGUMENT_VALUES;
+    lpsd_array *values = paired ? table + LIST_ARRAYS : NULL;
+    if (on_host(table) && (!values || on_host(values)) && list_is_packable(upload->given, id)) {
         uint64_t total = 1; /* a table is never empty */
         for (uint32_t output = upload->begin; output < upload->end; output++) {
             struct id_list list;
             int64_t row;
-            list_load(table, output, &list, &row);
+            list_load_packable(upload->given, table, output, &list, &row);
             total += list.len;
         }
         if (total < (uint64_t)(table->stride ? table->rows : 1) * table->cols)
@@ -229,17 +226,17 @@ static bool take_tables(const struct upload *upload)
     /* The default would otherwise follow the logits to their new rows. */
     if (args->bitmask.place != LPSD_ABSENT && args->mask_rows.place == LPSD_ABSENT)
         args->mask_rows = args->rows;
-    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
-        if (!(argument_table[id].flags & ARGUMENT_LIST))
-            continue;
-        /* A table of reals right after a list's columns holds a value for each id. */
-        size_t next = id + 1 + LIST_COLUMNS;
-        bool paired = next < ARGUMENT_COUNT && argument_table[next].shape == SHAPE_TABLE &&
-                      argument_table[next].types & BIT(LPSD_F64);
-        if (!take_lists(upload, batch_argument(args, id),
-                        paired ? batch_argument(args, next) : NULL))
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (argument_table[id].flags & ARGUMENT_LIST && !take_lists(upload, id))
             return false;
-    }
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (task_reads_by_slot(task, id) && !take_whole(upload, batch_argument(args, id)))
+            return false;
+    /* Ragged outputs may own any rows. */
+    if (array_present(&args->cu_rows) &&
+        !(take_whole(upload, &args->cu_rows) && take_whole(upload, &args->logits) &&
+          take_whole(upload, &args->bitmask) && take_whole(upload, &args->draft_tokens)))
+        return false;
     return take_indexed(upload, &args->logits, &args->rows, op_in_place(task->op)) &&
            take_own(upload, &args->draft_probs, task->positions - 1, false) &&
            take_indexed(upload, &args->bitmask, &args->mask_rows, false) &&
@@ -268,7 +265,7 @@ bool upload_job(struct gpu_stage *stage, const struct task *task, uint32_t begin
     struct plan_job *job = &stage->jobs[stage->job_count];
     *job = (struct plan_job){*task, begin, end};
     struct stage_fill before = stage->fill;
-    if (!take_all(&(struct upload){stage, &job->task, begin, end})) {
+    if (!take_all(&(struct upload){stage, task, &job->task, begin, end})) {
         stage->fill = before;
         return false;
     }

@@ -61,6 +61,14 @@ static lpsd_code describe_handle(struct control_call *control, const lpsdpb_Desc
     return code;
 }
 
+static lpsd_code ping_handle(struct control_call *control)
+{
+    struct scheduler_report report;
+    scheduler_report(control->client->server->scheduler, &report);
+    control->reply.count = report.longest_slice_ns;
+    return LPSD_OK;
+}
+
 static lpsd_code gpu_require(struct control_call *control, struct gpu **gpu)
 {
     const struct backends *backends = &control->client->server->backends;
@@ -160,6 +168,8 @@ static lpsd_code call_dispatch(struct control_call *control)
     case lpsdpb_Call_grammar_tag:
         session_grammar(session, call->id, &call->body.grammar);
         return LPSD_PENDING;
+    case lpsdpb_Call_ping_tag:
+        return ping_handle(control);
     case lpsdpb_Call_describe_tag:
         return describe_handle(control, &call->body.describe);
     case lpsdpb_Call_add_region_tag:

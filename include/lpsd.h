@@ -72,11 +72,16 @@ typedef struct lpsd_options {
     const char *name;    /* connected: what lpsctl shows; default: the program's name */
     uint32_t threads;    /* embedded: threads across rows, the caller's included; default 1 */
     uint32_t backend;    /* embedded: lpsd_backend */
+    uint32_t fallback;   /* connected: nonzero runs calls embedded while the daemon cannot */
+    uint32_t stall_ms;   /* with fallback: a daemon that is silent so long is left; default 250 */
 } lpsd_options;
 
 /* Connects to the daemon at `path`; NULL takes $LPSD_SOCKET, then LPSD_DEFAULT_SOCKET. `options`
  * may be NULL. If the daemon dies, calls fail with LPSD_UNAVAILABLE until it is back; the sampler
- * then reconnects, and its buffers and constraints work as before. */
+ * then reconnects, and its buffers and constraints work as before.
+ *
+ * With options->fallback it needs no daemon. While that is absent, dead or stalled, calls run as on
+ * an embedded sampler with these options, calls in flight too, and they give the same tokens. */
 lpsd_code lpsd_connect(const char *path, const lpsd_options *options, lpsd_sampler **sampler);
 
 /* The same API and the same tokens, with the kernels running in this process. */
@@ -95,6 +100,20 @@ void lpsd_close(lpsd_sampler *sampler);
 
 /* The sampler's state as a JSON object (docs/protocol.md). Release it with free(). */
 lpsd_code lpsd_describe(lpsd_sampler *sampler, char **json);
+
+typedef struct lpsd_fallback_state {
+    uint32_t size;    /* set it to sizeof(lpsd_fallback_state) */
+    uint32_t active;  /* calls run embedded now */
+    uint64_t changes; /* of `active`, which starts as 0 */
+    uint64_t calls;   /* batches that ran embedded */
+    char reason[256]; /* why the sampler last fell back */
+} lpsd_fallback_state;
+
+/* All but `size` is zero for a sampler without options->fallback. */
+lpsd_code lpsd_get_fallback_state(lpsd_sampler *sampler, lpsd_fallback_state *state);
+
+/* That state's `changes`, cheap enough to compare after every call. */
+uint64_t lpsd_fallback_changes(const lpsd_sampler *sampler);
 
 /* ---- Buffers ---- */
 

@@ -18,11 +18,24 @@ struct buffer *buffer_hold(lpsd_sampler *sampler, const lpsd_array *array)
     return buffer;
 }
 
+struct buffer *buffer_hold_after(lpsd_sampler *sampler, uintptr_t address)
+{
+    struct buffer *buffer = NULL;
+    sampler_lock(sampler);
+    size_t next = sorted_rank(&sampler->buffers, address);
+    if (next < sorted_count(&sampler->buffers)) {
+        buffer = sorted_at(&sampler->buffers, next)->value;
+        atomic_fetch_add(&buffer->users, 1);
+    }
+    sampler_unlock(sampler);
+    return buffer;
+}
+
 void buffer_release(lpsd_sampler *sampler, struct buffer *buffer)
 {
     if (atomic_fetch_sub(&buffer->users, 1) > 1)
         return;
-    sampler->ops->buffer_close(sampler, buffer);
+    sampler->buffer_ops->buffer_close(sampler, buffer);
     free(buffer);
 }
 
@@ -36,13 +49,13 @@ void buffers_destroy(lpsd_sampler *sampler)
 static lpsd_code buffer_new(lpsd_sampler *sampler, size_t bytes, int device, void **data,
                             struct fault *fault)
 {
-    struct buffer *buffer = calloc(1, sampler->ops->buffer_size);
+    struct buffer *buffer = calloc(1, sampler->buffer_ops->buffer_size);
     if (buffer == NULL)
         return fault_memory(fault, "a buffer");
     buffer->bytes = bytes > 0 ? bytes : 1;
     buffer->device = device;
     atomic_init(&buffer->users, 1);
-    lpsd_code code = sampler->ops->buffer_open(sampler, buffer, fault);
+    lpsd_code code = sampler->buffer_ops->buffer_open(sampler, buffer, fault);
     if (code != LPSD_OK) {
         free(buffer);
         return code;

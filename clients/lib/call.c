@@ -9,6 +9,21 @@
 /* A ticket is a call's index, under a count of its uses that starts at 1. */
 #define TICKET_USE (UINT64_C(1) << 20U)
 
+static void call_free(struct call *call)
+{
+    call->sampler->ops->call_destroy(call);
+    pins_destroy(&call->pins);
+    free(call);
+}
+
+/* Needs the sampler's lock. */
+static void call_rewind(struct call *call)
+{
+    call->ended = false;
+    call->wake_fd = -1;
+    call->recheck_at = NO_DEADLINE;
+}
+
 static struct call *call_new(lpsd_sampler *sampler)
 {
     struct call_table *table = &sampler->calls;
@@ -16,11 +31,16 @@ static struct call *call_new(lpsd_sampler *sampler)
     if (all == NULL)
         return NULL;
     table->all = all;
-    struct call *call = calloc(1, sampler->ops->call_size);
+    struct call *call = calloc(1, sizeof *call);
     if (call == NULL)
         return NULL;
     call->sampler = sampler;
     call->pins.sampler = sampler;
+    call->side = sampler->ops;
+    if (!sampler->ops->call_init(call)) {
+        call_free(call);
+        return NULL;
+    }
     call->ticket = table->count;
     all[table->count++] = call;
     return call;
@@ -43,8 +63,7 @@ static lpsd_code call_take(lpsd_sampler *sampler, bool blocking, struct call **t
     call->state = CALL_IN_USE;
     call->ticket += TICKET_USE;
     call->blocking = blocking;
-    call->ended = false;
-    call->wake_fd = -1;
+    call_rewind(call);
     table->tickets += blocking ? 0 : 1;
     *taken = call;
     return LPSD_OK;
@@ -56,18 +75,31 @@ static void descriptor_update(lpsd_sampler *sampler)
     int source = -1;
     const struct call *call = LIST_FIRST(&sampler->calls.watched);
     for (; call != NULL; call = LIST_NEXT(call, link)) {
-        due = clock_earlier(due, call->ended ? 0 : call->deadline);
+        due = clock_earlier(due, call->ended ? 0 : clock_earlier(call->deadline, call->recheck_at));
         source = call->ended ? source : call->wake_fd;
     }
     descriptor_set_source(&sampler->descriptor, source);
     descriptor_set_due(&sampler->descriptor, due);
 }
 
+/* Needs the sampler's lock. */
+static void call_set_watched(struct call *call, bool watched)
+{
+    if (call->watched == watched)
+        return;
+    call->watched = watched;
+    if (watched)
+        LIST_INSERT_HEAD(&call->sampler->calls.watched, call, link);
+    else
+        LIST_REMOVE(call, link);
+    descriptor_update(call->sampler);
+}
+
 static void call_release(struct call *call)
 {
     lpsd_sampler *sampler = call->sampler;
-    if (sampler->ops->call_release != NULL)
-        sampler->ops->call_release(call);
+    if (call->side->call_release != NULL)
+        call->side->call_release(call);
     pins_release(&call->pins);
     while (call->given_count > 0) {
         struct buffer *buffer = call->given[--call->given_count].buffer;
@@ -76,11 +108,7 @@ static void call_release(struct call *call)
     }
 
     sampler_lock(sampler);
-    if (call->watched) {
-        call->watched = false;
-        LIST_REMOVE(call, link);
-        descriptor_update(sampler);
-    }
+    call_set_watched(call, false);
     call->state = CALL_FREE;
     sampler->calls.tickets -= call->blocking ? 0 : 1;
     LIST_INSERT_HEAD(&sampler->calls.free, call, link);
@@ -144,7 +172,7 @@ lpsd_code call_start(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch,
 
 static lpsd_code call_commit(struct call *call, struct fault *fault)
 {
-    const struct sampler_ops *ops = call->sampler->ops;
+    const struct sampler_ops *ops = call->side;
     lpsd_array tokens;
     lpsd_code code = pins_fetch_committed(&call->pins, &call->task, &tokens, fault);
     if (code == LPSD_OK && ops->call_commit != NULL)
@@ -157,8 +185,28 @@ static lpsd_code call_commit(struct call *call, struct fault *fault)
 /* After a failure the daemon may have committed, or may still be at work. */
 static void call_abandon_constraints(struct call *call)
 {
-    if (call->sampler->ops->call_commit == NULL)
+    if (call->side->call_commit == NULL)
         pins_abandon(&call->pins);
+}
+
+lpsd_code call_restart(struct call *call, struct fault *fault)
+{
+    /* A call that starts may end without the lock, so the descriptor must not look at it. */
+    sampler_lock(call->sampler);
+    bool watched = call->watched;
+    call_set_watched(call, false);
+    call_rewind(call);
+    sampler_unlock(call->sampler);
+
+    lpsd_code code = pins_find_handles(&call->pins, &call->task, call->deadline, fault);
+    if (code == LPSD_OK)
+        code = call->sampler->ops->call_start(call, fault);
+    if (code == LPSD_OK && watched) {
+        sampler_lock(call->sampler);
+        call_set_watched(call, true);
+        sampler_unlock(call->sampler);
+    }
+    return code;
 }
 
 lpsd_code call_finish(struct call *call, uint64_t until, struct fault *fault)
@@ -176,7 +224,7 @@ lpsd_code call_finish(struct call *call, uint64_t until, struct fault *fault)
 
 void call_cancel(struct call *call)
 {
-    call->sampler->ops->call_cancel(call);
+    call->side->call_cancel(call);
     call_abandon_constraints(call);
     call_release(call);
 }
@@ -215,14 +263,14 @@ bool call_watch(struct call *call)
 {
     lpsd_sampler *sampler = call->sampler;
     sampler_lock(sampler);
-    if (sampler->ops->call_watch != NULL)
-        sampler->ops->call_watch(call);
+    uint64_t recheck_at = call->recheck_at;
+    if (call->side->call_watch != NULL)
+        call->side->call_watch(call);
     bool pending = !call->ended && clock_now() < call->deadline;
-    if (pending && !call->watched) {
-        call->watched = true;
-        LIST_INSERT_HEAD(&sampler->calls.watched, call, link);
+    if (pending && call->watched && call->recheck_at != recheck_at)
         descriptor_update(sampler);
-    }
+    if (pending)
+        call_set_watched(call, true);
     sampler_unlock(sampler);
     return pending;
 }
@@ -234,11 +282,7 @@ void calls_destroy(lpsd_sampler *sampler)
         if (table->all[i]->state == CALL_TICKETED)
             call_cancel(table->all[i]);
     }
-    for (uint32_t i = 0; i < table->count; i++) {
-        if (sampler->ops->call_destroy != NULL)
-            sampler->ops->call_destroy(table->all[i]);
-        pins_destroy(&table->all[i]->pins);
-        free(table->all[i]);
-    }
+    for (uint32_t i = 0; i < table->count; i++)
+        call_free(table->all[i]);
     free(table->all);
 }

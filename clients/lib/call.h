@@ -26,6 +26,10 @@ enum call_state {
 /* Calls are reused, so that the steady state allocates nothing. */
 struct call {
     lpsd_sampler *sampler;
+    const struct sampler_ops *side; /* that runs it: embedded_ops or remote_ops */
+    uint32_t epoch;                 /* with a fallback: the one that it was started in */
+    struct remote_call *remote;
+    struct embedded_call *embedded;
     uint64_t deadline;
     bool blocking; /* so it cannot be cancelled */
     bool unseeded; /* its seed is fresh entropy */
@@ -35,6 +39,7 @@ struct call {
     lpsd_ticket ticket;
     bool ended;
     int wake_fd;           /* turns readable when it may have ended; or -1 */
+    uint64_t recheck_at;   /* when to look whether the daemon has stalled */
     bool watched;          /* lpsd_poll has found it pending */
     LIST_ENTRY(call) link; /* among the free or the watched */
 
@@ -55,6 +60,9 @@ struct call_table {
 /* Checks a batch and starts it. The call is then in use. */
 lpsd_code call_start(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch, bool blocking,
                      struct call **call, struct fault *fault);
+
+/* Starts a call anew, with the same arguments, after the daemon has failed it. */
+lpsd_code call_restart(struct call *call, struct fault *fault);
 
 /* These free a call that is in use, unless the clock reaches `until`: that is LPSD_PENDING. */
 lpsd_code call_finish(struct call *call, uint64_t until, struct fault *fault);

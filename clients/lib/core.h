@@ -15,14 +15,16 @@
 
 /* Only call_watch is called with the sampler's lock held. */
 struct sampler_ops {
-    /* Of the structs that begin with a sampler, a call and a buffer. All start zeroed. */
-    size_t sampler_size;
-    size_t call_size;
-    size_t buffer_size;
+    size_t buffer_size; /* of the struct that begins with a buffer, and starts zeroed */
 
     /* Whether or not it succeeds, stop and destroy follow. */
     lpsd_code (*open)(lpsd_sampler *sampler, const char *path, const lpsd_options *options,
                       struct fault *fault);
+
+    /* Gives a new call what it keeps from one use to the next. False without memory. Whether or not
+     * it succeeds, call_destroy follows. */
+    bool (*call_init)(struct call *call);
+    void (*call_destroy)(struct call *call);
 
     /* A call that starts is later finished or cancelled, once. */
     lpsd_code (*call_start)(struct call *call, struct fault *fault);
@@ -36,14 +38,13 @@ struct sampler_ops {
     void (*call_release)(struct call *call);
     /* Optional. Notices which calls have ended, and sees that the descriptor hears of the rest. */
     void (*call_watch)(struct call *call);
-    /* Optional. Releases what a call keeps from one use to the next. */
-    void (*call_destroy)(struct call *call);
 
     /* Sets buffer->data from its `bytes` and `device`. */
     lpsd_code (*buffer_open)(lpsd_sampler *sampler, struct buffer *buffer, struct fault *fault);
     void (*buffer_close)(lpsd_sampler *sampler, struct buffer *buffer);
 
-    /* Reaches the grammar service. Its handles last for as long as its epoch stays the same. */
+    /* Reaches the grammar service. Its handles last for as long as its epoch stays the same.
+     * LPSD_PENDING from grammar_ask means that the epoch is over: start again in the next. */
     lpsd_code (*grammar_epoch)(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
                                struct fault *fault);
     lpsd_code (*grammar_ask)(lpsd_sampler *sampler, struct grammar_request *request,
@@ -55,13 +56,17 @@ struct sampler_ops {
     /* Ends its threads or its connection, once nobody is inside. Only buffer_close and destroy
      * follow. */
     void (*stop)(lpsd_sampler *sampler);
-    /* Optional. Frees what is left, once the buffers are gone. */
+    /* Frees what is left, once the buffers are gone. */
     void (*destroy)(lpsd_sampler *sampler);
 };
 
 struct lpsd_sampler {
     const struct sampler_ops *ops;
-    uint32_t generation; /* of the process that opened it */
+    const struct sampler_ops *buffer_ops; /* memory that a daemon can map suits the kernels too */
+    struct remote *remote;                /* NULL if it is only embedded */
+    struct embedded *embedded;            /* NULL if it is only connected */
+    struct fallback *fallback;            /* NULL unless it is both */
+    uint32_t generation;                  /* of the process that opened it */
     uint64_t timeout_ns;
     atomic_bool closed;
     atomic_bool stopped; /* the shutdown that closed it is complete */

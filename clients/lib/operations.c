@@ -85,7 +85,11 @@ static lpsd_code ticket_act(lpsd_sampler *sampler, lpsd_ticket ticket, ticket_ac
 
 static lpsd_code act_poll(struct call *call, uint64_t until, struct fault *fault)
 {
-    return call_watch(call) ? LPSD_PENDING : call_finish(call, until, fault);
+    lpsd_code code = LPSD_PENDING;
+    /* A call that has ended can start again, if its sampler falls back. That is not waited for. */
+    while (code == LPSD_PENDING && !call_watch(call))
+        code = call_finish(call, clock_now() < call->deadline ? 0 : until, fault);
+    return code;
 }
 
 static lpsd_code act_cancel(struct call *call, uint64_t until, struct fault *fault)

@@ -1,14 +1,16 @@
-#include "clients/lib/sampler.h"
-
+/* Opens and closes samplers. */
 #include <stdlib.h>
 
+#include "clients/lib/embedded/embedded.h"
+#include "clients/lib/fallback.h"
+#include "clients/lib/remote/remote.h"
 #include "core/base/clock.h"
 
 #define FIRST_OPTIONS_SIZE SIZE_THROUGH(lpsd_options, backend)
 #define SHUTDOWN_POLL_NS (200 * NS_PER_US)
 
-lpsd_code sampler_open(const struct sampler_ops *ops, const char *path, const lpsd_options *options,
-                       lpsd_sampler **sampler)
+static lpsd_code sampler_open(bool connected, const char *path, const lpsd_options *options,
+                              lpsd_sampler **sampler)
 {
     struct fault *fault = thread_fault();
     lpsd_options settings = {0};
@@ -18,21 +20,32 @@ lpsd_code sampler_open(const struct sampler_ops *ops, const char *path, const lp
                                       "options", fault) != LPSD_OK)
         return fault->code;
 
-    lpsd_sampler *made = calloc(1, ops->sampler_size);
+    lpsd_sampler *made = calloc(1, sizeof *made);
     if (made == NULL)
         return fault_memory(fault, "a sampler");
-    made->ops = ops;
+    made->ops = !connected ? &embedded_ops : settings.fallback != 0 ? &fallback_ops : &remote_ops;
+    made->buffer_ops = connected ? &remote_ops : &embedded_ops;
     made->generation = process_generation();
     made->timeout_ns = settings.timeout_ns;
     pthread_mutex_init(&made->lock, NULL);
     descriptor_init(&made->descriptor);
 
-    lpsd_code code = ops->open(made, path, &settings, fault);
+    lpsd_code code = made->ops->open(made, path, &settings, fault);
     if (code == LPSD_OK)
         *sampler = made;
     else
         lpsd_close(made);
     return code;
+}
+
+lpsd_code lpsd_connect(const char *path, const lpsd_options *options, lpsd_sampler **sampler)
+{
+    return sampler_open(true, path, options, sampler);
+}
+
+lpsd_code lpsd_embedded(const lpsd_options *options, lpsd_sampler **sampler)
+{
+    return sampler_open(false, NULL, options, sampler);
 }
 
 void lpsd_shutdown(lpsd_sampler *sampler)
@@ -68,8 +81,7 @@ void lpsd_close(lpsd_sampler *sampler)
     buffers_destroy(sampler);
     descriptor_destroy(&sampler->descriptor);
     pthread_mutex_destroy(&sampler->lock);
-    if (sampler->ops->destroy != NULL)
-        sampler->ops->destroy(sampler);
+    sampler->ops->destroy(sampler);
     free(sampler);
 }
 

@@ -65,6 +65,20 @@ void fixture_restart(void)
     test_daemon_start(&server, server_arguments);
 }
 
+void fixture_use_fallback(uint32_t stall_ms)
+{
+    lpsd_options options = {.size = sizeof options, .fallback = 1, .stall_ms = stall_ms};
+    options.transport = kind == RING ? LPSD_TRANSPORT_RING : LPSD_TRANSPORT_SOCKET;
+    lpsd_close(sampler);
+    assert_ok(lpsd_connect(server.socket, &options, &sampler));
+}
+
+void fixture_await_daemon(void)
+{
+    while (lpsd_fallback_changes(sampler) % 2 == 1)
+        test_sleep_ms(1);
+}
+
 void fixture_close(void)
 {
     lpsd_close(sampler);

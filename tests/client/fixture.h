@@ -29,6 +29,10 @@ void fixture_close(void);
 lpsd_sampler *fixture_connect(uint64_t timeout_ns);
 void fixture_restart(void);
 
+/* Replaces `sampler` with one that falls back, and waits until such a one uses the daemon. */
+void fixture_use_fallback(uint32_t stall_ms);
+void fixture_await_daemon(void);
+
 #define TEST_ON(suite, name, suffix, wanted, arguments) \
     Test(suite, name##_##suffix)                        \
     {                                                   \

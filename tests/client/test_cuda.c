@@ -127,6 +127,21 @@ TEST_EACH_WITH(cuda, constraints_commit_tokens_from_the_device, standin_load("de
     assert_ok(lpsd_constraint_commit(constraint, (uint32_t[]){'c'}, 1));
 }
 
+Test(cuda, every_layout_gives_the_cpus_results_through_a_fallback)
+{
+    fixture_open(RING, standin_load("descriptor"));
+    fixture_use_fallback(TEST_PATIENCE_S * 1000);
+    layouts_check();
+    assert_true(lpsd_fallback_changes(sampler) > 0);
+    fixture_await_daemon();
+
+    setenv("STANDIN_GPUS", "0", 1);
+    fixture_restart();
+    layouts_check();
+    assert_equal(lpsd_fallback_changes(sampler) % 2, 1);
+    fixture_close();
+}
+
 Test(cuda, rows_whose_status_stays_on_the_device_are_not_counted_as_ok)
 {
     int32_t status[3];

@@ -47,6 +47,8 @@ Test(growth, the_first_layouts_stay)
     assert_equal(offsetof(lpsd_batch, tokens), 24 + 40 * 32);
     assert_equal(offsetof(lpsd_batch, top_logprobs), 24 + 46 * 32);
     assert_equal(offsetof(lpsd_options, backend), 28);
+    assert_equal(offsetof(lpsd_options, stall_ms), 36);
+    assert_equal(offsetof(lpsd_fallback_state, reason), 24);
     assert_equal(offsetof(lpsd_tokenizer_source, eos_count), 48);
     assert_equal(offsetof(lpsd_constraint_source, timeout_ns), 40);
     assert_equal(offsetof(lpsd_constraint_state, done), 12);

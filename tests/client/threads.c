@@ -37,6 +37,7 @@ static int32_t right_tokens[SEEDS][ROWS];
 static atomic_uint successes;
 static atomic_bool closing;
 static bool connected;
+static bool may_fail; /* while the daemon is away */
 
 static void require(bool holds, const char *what)
 {
@@ -101,7 +102,7 @@ static bool outcome_check(lpsd_code code, bool may_time_out)
 {
     if (code == LPSD_INVALID_ARGUMENT && atomic_load(&closing))
         return false;
-    if (connected && (code == LPSD_UNAVAILABLE || code == LPSD_BUSY))
+    if ((may_fail && code == LPSD_UNAVAILABLE) || (connected && code == LPSD_BUSY))
         test_sleep_ms(2);
     else
         require(code == LPSD_OK || (code == LPSD_TIMEOUT && may_time_out), "a call failed");
@@ -171,7 +172,11 @@ static void exercise(const char *name, struct test_daemon *daemon, const char *c
     progress_await();
     for (int i = 0; connected && i < RESTARTS; i++) {
         test_daemon_end(daemon, SIGKILL);
+        if (!may_fail)
+            progress_await();
         test_daemon_start(daemon, arguments);
+        while (lpsd_fallback_changes(sampler) % 2 == 1)
+            test_sleep_ms(2);
         progress_await();
     }
     atomic_store(&closing, true);
@@ -210,11 +215,16 @@ int main(void)
     struct test_daemon daemon;
     test_daemon_init(&daemon);
     test_daemon_start(&daemon, arguments);
+    may_fail = true;
     for (options.transport = LPSD_TRANSPORT_RING; options.transport <= LPSD_TRANSPORT_SOCKET;
          options.transport++) {
         require(lpsd_connect(daemon.socket, &options, &sampler) == LPSD_OK, "no connection");
         exercise(options.transport == LPSD_TRANSPORT_RING ? "ring" : "socket", &daemon, arguments);
     }
+    may_fail = false;
+    options = (lpsd_options){.size = sizeof options, .fallback = 1};
+    require(lpsd_connect(daemon.socket, &options, &sampler) == LPSD_OK, "no connection");
+    exercise("fallback", &daemon, arguments);
     test_daemon_destroy(&daemon);
     return 0;
 }

@@ -11,6 +11,9 @@
 #include "grammar/grammar.h"
 #include "lpsd.h"
 
+/* The epoch of this process's own grammar service. Connections count theirs from 1. */
+#define EPOCH_EMBEDDED UINT32_MAX
+
 struct handle {
     uint64_t number;
     uint32_t epoch; /* of the connection on which it means something; 0 for no handle */
@@ -41,8 +44,8 @@ struct lpsd_tokenizer {
 
     /* Under the sampler's lock. */
     LIST_ENTRY(lpsd_tokenizer) entry;
-    size_t users; /* the caller until it closes it, and its constraints */
-    struct handle handle;
+    size_t users;             /* the caller until it closes it, and its constraints */
+    struct handle handles[2]; /* in the daemon, and in this process */
 };
 
 struct lpsd_constraint {
@@ -72,6 +75,9 @@ struct grammar_table {
 /* The tokenizer's handle in `epoch`, which may take loading it again. */
 lpsd_code tokenizer_restore(lpsd_tokenizer *tokenizer, uint32_t epoch, uint64_t deadline,
                             uint64_t *number, struct fault *fault);
+/* Loads the tokenizers in `epoch` before any call needs them there. */
+lpsd_code grammars_warm(lpsd_sampler *sampler, uint32_t epoch, struct fault *fault);
+
 void tokenizer_hold(lpsd_tokenizer *tokenizer);
 void tokenizer_release(lpsd_tokenizer *tokenizer);
 void tokenizers_destroy(lpsd_sampler *sampler);

@@ -100,6 +100,7 @@ lpsd_code constraint_restore(lpsd_constraint *constraint, uint32_t epoch, uint64
 {
     if (constraint->handle.epoch == epoch)
         return LPSD_OK;
+    handle_close(constraint->sampler, &constraint->handle);
     struct grammar_request request = {.call = {.op = GRAMMAR_OPEN,
                                                .kind = constraint->kind,
                                                .text = constraint->text,
@@ -117,8 +118,9 @@ lpsd_code constraint_restore(lpsd_constraint *constraint, uint32_t epoch, uint64
     return code;
 }
 
-lpsd_code grammar_reach(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
-                        struct grammar_request *request, uint64_t deadline, struct fault *fault)
+static lpsd_code grammar_try(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
+                             struct grammar_request *request, uint64_t deadline,
+                             struct fault *fault)
 {
     lpsd_sampler *sampler = tokenizer->sampler;
     uint32_t epoch;
@@ -135,5 +137,14 @@ lpsd_code grammar_reach(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
     code = sampler->ops->grammar_ask(sampler, request, fault);
     if (code == LPSD_TIMEOUT)
         constraint_abandon(constraint, grammar_request_changes(request));
+    return code;
+}
+
+lpsd_code grammar_reach(lpsd_tokenizer *tokenizer, lpsd_constraint *constraint,
+                        struct grammar_request *request, uint64_t deadline, struct fault *fault)
+{
+    lpsd_code code = LPSD_PENDING;
+    while (code == LPSD_PENDING)
+        code = grammar_try(tokenizer, constraint, request, deadline, fault);
     return code;
 }

@@ -63,11 +63,9 @@ lpsd_code pins_hold(struct constraint_pins *pins, struct task *task, struct faul
     return code;
 }
 
-lpsd_code pins_find_handles(struct constraint_pins *pins, const struct task *task,
-                            uint64_t deadline, struct fault *fault)
+static lpsd_code handles_try(struct constraint_pins *pins, const struct task *task,
+                             uint64_t deadline, struct fault *fault)
 {
-    if (!array_present(&task->args.constraints))
-        return LPSD_OK;
     uint64_t *handles = pins->handles.data;
     lpsd_code code =
         pins->sampler->ops->grammar_epoch(pins->sampler, deadline, &pins->epoch, fault);
@@ -85,6 +83,15 @@ lpsd_code pins_find_handles(struct constraint_pins *pins, const struct task *tas
         handles[output] = refused ? GRAMMAR_HANDLE_FAILED : constraint->handle.number;
         code = refused ? LPSD_OK : code;
     }
+    return code;
+}
+
+lpsd_code pins_find_handles(struct constraint_pins *pins, const struct task *task,
+                            uint64_t deadline, struct fault *fault)
+{
+    lpsd_code code = array_present(&task->args.constraints) ? LPSD_PENDING : LPSD_OK;
+    while (code == LPSD_PENDING)
+        code = handles_try(pins, task, deadline, fault);
     return code;
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "clients/lib/core.h"
+#include "core/base/clock.h"
 
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_tokenizer_source, eos_count)
 
@@ -26,8 +27,9 @@ lpsd_code tokenizer_restore(lpsd_tokenizer *tokenizer, uint32_t epoch, uint64_t 
                             uint64_t *number, struct fault *fault)
 {
     lpsd_sampler *sampler = tokenizer->sampler;
+    struct handle *kept = &tokenizer->handles[epoch == EPOCH_EMBEDDED];
     sampler_lock(sampler);
-    struct handle known = tokenizer->handle;
+    struct handle known = *kept;
     sampler_unlock(sampler);
     *number = known.number;
     if (known.epoch == epoch)
@@ -41,11 +43,11 @@ lpsd_code tokenizer_restore(lpsd_tokenizer *tokenizer, uint32_t epoch, uint64_t 
     struct handle own = {request.call.opened, epoch};
 
     sampler_lock(sampler);
-    if (tokenizer->handle.epoch == 0)
+    if (tokenizer->vocab == 0)
         tokenizer->vocab = request.call.vocab;
-    if (tokenizer->handle.epoch < epoch)
-        tokenizer->handle = own;
-    known = tokenizer->handle.epoch == epoch ? tokenizer->handle : own;
+    if (kept->epoch < epoch)
+        *kept = own;
+    known = kept->epoch == epoch ? *kept : own;
     sampler_unlock(sampler);
     if (known.number != own.number) /* another thread was faster */
         handle_close(sampler, &own);
@@ -76,9 +78,37 @@ void tokenizer_release(lpsd_tokenizer *tokenizer)
         LIST_REMOVE(tokenizer, entry);
     sampler_unlock(tokenizer->sampler);
     if (last) {
-        handle_close(tokenizer->sampler, &tokenizer->handle);
+        handle_close(tokenizer->sampler, &tokenizer->handles[0]);
+        handle_close(tokenizer->sampler, &tokenizer->handles[1]);
         tokenizer_free(tokenizer);
     }
+}
+
+/* Holds the next tokenizer that has been opened, or the first after NULL. */
+static lpsd_tokenizer *tokenizer_hold_next(lpsd_sampler *sampler, const lpsd_tokenizer *last)
+{
+    sampler_lock(sampler);
+    lpsd_tokenizer *next =
+        last != NULL ? LIST_NEXT(last, entry) : LIST_FIRST(&sampler->grammars.tokenizers);
+    while (next != NULL && next->vocab == 0)
+        next = LIST_NEXT(next, entry);
+    if (next != NULL)
+        next->users++;
+    sampler_unlock(sampler);
+    return next;
+}
+
+lpsd_code grammars_warm(lpsd_sampler *sampler, uint32_t epoch, struct fault *fault)
+{
+    lpsd_code code = LPSD_OK;
+    for (lpsd_tokenizer *tokenizer = tokenizer_hold_next(sampler, NULL); tokenizer != NULL;) {
+        uint64_t number;
+        code = tokenizer_restore(tokenizer, epoch, NO_DEADLINE, &number, fault);
+        lpsd_tokenizer *next = code == LPSD_OK ? tokenizer_hold_next(sampler, tokenizer) : NULL;
+        tokenizer_release(tokenizer);
+        tokenizer = next;
+    }
+    return code;
 }
 
 void tokenizers_destroy(lpsd_sampler *sampler)

@@ -1,9 +1,9 @@
-/* The sampler that runs the kernels in the caller's process. */
+#include "clients/lib/embedded/embedded.h"
+
 #include <stdio.h>
 #include <sys/mman.h>
 
 #include "clients/lib/embedded/pool.h"
-#include "clients/lib/sampler.h"
 #include "core/base/clock.h"
 #include "kernels/cuda/gpu.h"
 
@@ -11,7 +11,6 @@
 #define INLINE_LOGITS 65536U
 
 struct embedded {
-    lpsd_sampler sampler;
     lpsd_backend backend;
     uint32_t threads;
     const struct cpu_ops *path;
@@ -21,7 +20,7 @@ struct embedded {
 };
 
 struct embedded_call {
-    struct call call;
+    struct call *call;
     bool in_background;
     struct pool_job job;
     struct grammar_job *masks;
@@ -32,14 +31,10 @@ struct embedded_buffer {
     struct gpu_memory *memory;
 };
 
-static struct embedded *embedded_of(lpsd_sampler *sampler)
-{
-    return (struct embedded *)sampler;
-}
-
 static void job_on_end(struct pool_job *job)
 {
-    struct call *call = (struct call *)((char *)job - offsetof(struct embedded_call, job));
+    struct call *call =
+        ((struct embedded_call *)((char *)job - offsetof(struct embedded_call, job)))->call;
     sampler_lock(call->sampler);
     call_mark_ended(call);
     sampler_unlock(call->sampler);
@@ -48,7 +43,7 @@ static void job_on_end(struct pool_job *job)
 static lpsd_code masks_prepare(struct embedded *self, struct embedded_call *own,
                                struct fault *fault)
 {
-    struct call *call = &own->call;
+    struct call *call = own->call;
     const lpsd_array *drafts = &call->task.args.draft_tokens;
     if (own->masks == NULL)
         own->masks = grammar_job_new(self->service, NULL, NULL);
@@ -86,8 +81,8 @@ static bool task_is_small(const struct task *task)
 
 static lpsd_code embedded_call_start(struct call *call, struct fault *fault)
 {
-    struct embedded *self = embedded_of(call->sampler);
-    struct embedded_call *own = (struct embedded_call *)call;
+    struct embedded *self = call->sampler->embedded;
+    struct embedded_call *own = call->embedded;
     bool on_gpu = call->task.on_device || self->backend == LPSD_BACKEND_CUDA;
 
     if (on_gpu && self->backend == LPSD_BACKEND_CPU)
@@ -116,34 +111,44 @@ static lpsd_code embedded_call_start(struct call *call, struct fault *fault)
 
 static lpsd_code embedded_call_finish(struct call *call, uint64_t until, struct fault *fault)
 {
-    struct embedded_call *own = (struct embedded_call *)call;
+    struct embedded_call *own = call->embedded;
     if (!own->in_background)
         return LPSD_OK;
-    return pool_join(embedded_of(call->sampler)->pool, &own->job, until, fault);
+    return pool_join(call->sampler->embedded->pool, &own->job, until, fault);
 }
 
 static void embedded_call_cancel(struct call *call)
 {
-    struct embedded_call *own = (struct embedded_call *)call;
+    struct embedded_call *own = call->embedded;
     if (own->in_background)
-        pool_cancel(embedded_of(call->sampler)->pool, &own->job);
+        pool_cancel(call->sampler->embedded->pool, &own->job);
 }
 
 static lpsd_code embedded_call_commit(struct call *call, const lpsd_array *tokens,
                                       struct fault *fault)
 {
-    return grammar_commit(((struct embedded_call *)call)->masks, tokens, fault);
+    return grammar_commit(call->embedded->masks, tokens, fault);
 }
 
 static void embedded_call_release(struct call *call)
 {
     if (call->pins.epoch != 0)
-        grammar_finish(((struct embedded_call *)call)->masks);
+        grammar_finish(call->embedded->masks);
+}
+
+static bool embedded_call_init(struct call *call)
+{
+    call->embedded = calloc(1, sizeof *call->embedded);
+    if (call->embedded != NULL)
+        call->embedded->call = call;
+    return call->embedded != NULL;
 }
 
 static void embedded_call_destroy(struct call *call)
 {
-    grammar_job_free(((struct embedded_call *)call)->masks);
+    if (call->embedded != NULL)
+        grammar_job_free(call->embedded->masks);
+    free(call->embedded);
 }
 
 /* The service mends its own workers, so no handle is ever lost. */
@@ -153,14 +158,14 @@ static lpsd_code embedded_grammar_epoch(lpsd_sampler *sampler, uint64_t deadline
     (void)sampler;
     (void)deadline;
     (void)fault;
-    *epoch = 1;
+    *epoch = EPOCH_EMBEDDED;
     return LPSD_OK;
 }
 
 static lpsd_code embedded_grammar_ask(lpsd_sampler *sampler, struct grammar_request *request,
                                       struct fault *fault)
 {
-    struct embedded *self = embedded_of(sampler);
+    struct embedded *self = sampler->embedded;
     struct grammar_job *job = grammar_job_new(self->service, NULL, NULL);
     if (job == NULL)
         return fault_memory(fault, "a call to the grammar service");
@@ -212,7 +217,7 @@ static void embedded_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)
 static lpsd_code embedded_describe(lpsd_sampler *sampler, char **json, struct fault *fault)
 {
     static const char *const backends[] = {"auto", "cpu", "cuda"};
-    const struct embedded *self = embedded_of(sampler);
+    const struct embedded *self = sampler->embedded;
     char *text;
     if (asprintf(&text,
                  "{\"mode\":\"embedded\",\"version\":\"%s\",\"backend\":\"%s\",\"isa\":\"%s\","
@@ -226,17 +231,26 @@ static lpsd_code embedded_describe(lpsd_sampler *sampler, char **json, struct fa
 
 static void embedded_stop(lpsd_sampler *sampler)
 {
-    struct embedded *self = embedded_of(sampler);
+    struct embedded *self = sampler->embedded;
+    if (self == NULL)
+        return;
     grammar_owner_free(self->owner);
     grammar_service_free(self->service);
     pool_free(self->pool);
+}
+
+static void embedded_destroy(lpsd_sampler *sampler)
+{
+    free(sampler->embedded);
 }
 
 static lpsd_code embedded_open(lpsd_sampler *sampler, const char *path, const lpsd_options *options,
                                struct fault *fault)
 {
     (void)path;
-    struct embedded *self = embedded_of(sampler);
+    struct embedded *self = sampler->embedded = calloc(1, sizeof *self);
+    if (self == NULL)
+        return fault_memory(fault, "a sampler");
     if (options->backend > LPSD_BACKEND_CUDA)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
                          "options->backend is %u, which is no lpsd_backend", options->backend);
@@ -259,11 +273,10 @@ static lpsd_code embedded_open(lpsd_sampler *sampler, const char *path, const lp
     return self->owner != NULL ? LPSD_OK : fault_memory(fault, "a sampler");
 }
 
-static const struct sampler_ops embedded_ops = {
-    .sampler_size = sizeof(struct embedded),
-    .call_size = sizeof(struct embedded_call),
+const struct sampler_ops embedded_ops = {
     .buffer_size = sizeof(struct embedded_buffer),
     .open = embedded_open,
+    .call_init = embedded_call_init,
     .call_start = embedded_call_start,
     .call_finish = embedded_call_finish,
     .call_cancel = embedded_call_cancel,
@@ -277,9 +290,5 @@ static const struct sampler_ops embedded_ops = {
     .buffer_close = embedded_buffer_close,
     .describe = embedded_describe,
     .stop = embedded_stop,
+    .destroy = embedded_destroy,
 };
-
-lpsd_code lpsd_embedded(const lpsd_options *options, lpsd_sampler **sampler)
-{
-    return sampler_open(&embedded_ops, NULL, options, sampler);
-}

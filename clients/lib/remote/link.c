@@ -1,6 +1,7 @@
 #include "clients/lib/remote/link.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,8 @@
 
 /* Marks the id of a removal that nobody awaits. */
 #define REMOVAL_MARK (UINT64_C(1) << 62U)
+
+#define PING_ID (UINT64_C(1) << 61U)
 
 struct queued_call {
     STAILQ_ENTRY(queued_call) entry;
@@ -73,17 +76,41 @@ static void exchanges_fail(struct link *link)
     }
 }
 
-static void link_break(struct link *link, lpsd_code code, const char *cause)
+void link_abort(struct link *link, const struct fault *cause)
 {
     if (link->broken)
         return;
     link->broken = true;
     link->removed = true;
-    fault_format(&link->cause, code, "the daemon at %s %s: %s", link->path,
-                 code == LPSD_UNAVAILABLE ? "is gone" : "cannot be used", cause);
+    link->cause = *cause;
     shutdown(link->socket, SHUT_RDWR);
     ring_drain(link);
     exchanges_fail(link);
+}
+
+static void link_break(struct link *link, lpsd_code code, const char *why)
+{
+    struct fault cause;
+    fault_format(&cause, code, "the daemon at %s %s: %s", link->path,
+                 code == LPSD_UNAVAILABLE ? "is gone" : "cannot be used", why);
+    link_abort(link, &cause);
+}
+
+static void link_stall(struct link *link, const char *symptom, uint64_t ns)
+{
+    struct fault cause;
+    fault_format(&cause, LPSD_UNAVAILABLE, "the daemon at %s has stalled: %s for %" PRIu64 " ms",
+                 link->path, symptom, ns / NS_PER_MS);
+    link_abort(link, &cause);
+}
+
+/* A daemon that does not know Ping refuses it, which is a sign of life too. */
+static void pong_deliver(struct link *link, const lpsdpb_Reply *reply)
+{
+    link->pinged_at = 0;
+    link->ponged_at = clock_now();
+    if (reply->count > link->stall_ns)
+        link_stall(link, "one of its threads has been stuck", reply->count);
 }
 
 /* Returns whether the descriptor was taken. */
@@ -91,6 +118,8 @@ static bool reply_deliver(struct link *link, const lpsdpb_Reply *reply, int fd)
 {
     if (reply->id == 0 && reply->code != LPSD_OK)
         link_break(link, (lpsd_code)reply->code, reply->message);
+    if (reply->id == PING_ID)
+        pong_deliver(link, reply);
     if ((reply->id & REMOVAL_MARK) != 0) {
         link->removed = --link->removals == 0;
         link_announce(link);
@@ -179,6 +208,7 @@ static bool exchange_begin(struct link *link, struct exchange *exchange)
 {
     exchange->id = ++link->last_id;
     exchange->ended = false;
+    exchange->awaited_since = 0;
     exchange->fd = NO_FD;
     exchange->fault.code = LPSD_OK;
     TAILQ_INSERT_TAIL(&link->exchanges, exchange, entry);
@@ -246,6 +276,39 @@ void link_pump(struct link *link, bool alert)
     while (alert && link->ring != NULL && !ring_client_sleep(link->ring, link->reaped));
 }
 
+static void ping_send(struct link *link, uint64_t now)
+{
+    if (link->stall_ns == 0 || link->pinged_at != 0)
+        return;
+    lpsdpb_Call message = {.id = PING_ID, .which_body = lpsdpb_Call_ping_tag};
+    link->pinged_at = now;
+    link_notify(link, &message);
+}
+
+uint64_t link_check_stall(struct link *link, uint64_t now)
+{
+    uint64_t half = link->stall_ns / 2;
+    if (half == 0 || link->broken)
+        return NO_DEADLINE;
+    if (link->pinged_at != 0 && now >= link->pinged_at + half) {
+        /* The answer may lie unread. A thread that sleeps on the socket is the one to look. */
+        if (link->polling)
+            return now + half;
+        link_pump(link, false);
+        if (link->pinged_at != 0)
+            link_stall(link, "it has not answered", link->stall_ns);
+        return now;
+    }
+    struct exchange *oldest = TAILQ_FIRST(&link->exchanges);
+    if (oldest != NULL && oldest->awaited_since == 0)
+        oldest->awaited_since = now;
+    uint64_t since = oldest != NULL ? oldest->awaited_since : 0;
+    uint64_t due = (since > link->ponged_at ? since : link->ponged_at) + half;
+    if (now >= due)
+        ping_send(link, now);
+    return link->pinged_at != 0 ? link->pinged_at + half : due;
+}
+
 void link_sleep(struct link *link, uint64_t until)
 {
     struct timespec end = clock_timespec(clock_earlier(until, clock_after(SLEEP_SLICE_NS)));
@@ -297,22 +360,23 @@ static bool link_await(struct link *link, const bool *done, uint64_t until, bool
     uint64_t doze_end = 0;
     for (ring_drain(link); !*done; ring_drain(link)) {
         uint64_t now = clock_now();
-        if (now >= until || (yielding && atomic_load(&link->sampler->closed))) {
+        uint64_t end = clock_earlier(until, link_check_stall(link, now));
+        if (*done || now >= until || (yielding && atomic_load(&link->sampler->closed))) {
             link_pump(link, false);
             break;
         }
         if (on_ring && spin_end == 0) {
-            spin_end = clock_earlier(now + link->spin_ns, until);
-            doze_end = clock_earlier(spin_end + DOZE_NS, until);
+            spin_end = clock_earlier(now + link->spin_ns, end);
+            doze_end = clock_earlier(spin_end + DOZE_NS, end);
         }
         if (now < spin_end)
             ring_await(link, spin_end - now);
         else if (now < doze_end && !link->dozing && STAILQ_EMPTY(&link->outbox))
             ring_sleep(link, doze_end - now);
         else if (link->polling)
-            link_sleep(link, until);
+            link_sleep(link, end);
         else
-            socket_sleep(link, until - now);
+            socket_sleep(link, end - now);
     }
     return *done;
 }
@@ -343,12 +407,25 @@ lpsd_code link_ask(struct link *link, lpsdpb_Call *message, int fd, int *reply_f
     sampler_lock(link->sampler);
     link_send(link, &exchange, message, fd);
     bool ended = link_wait(link, &exchange.ended, deadline, true);
-    if (!ended)
+    if (!ended) {
         TAILQ_REMOVE(&link->exchanges, &exchange, entry);
+        ping_send(link, clock_now()); /* or calls with short deadlines would never see a stall */
+    }
     sampler_unlock(link->sampler);
     if (reply_fd != NULL)
         *reply_fd = exchange.fd;
     return ended ? exchange_result(&exchange, fault) : link_gave_up(link, fault);
+}
+
+lpsd_code link_ping(struct link *link, uint64_t deadline, struct fault *fault)
+{
+    /* The daemon answers in order, so the second answer shows that the first has been judged. */
+    lpsdpb_Call message = {.which_body = lpsdpb_Call_ping_tag};
+    sampler_lock(link->sampler);
+    ping_send(link, clock_now());
+    sampler_unlock(link->sampler);
+    lpsd_code code = link_ask(link, &message, NO_FD, NULL, deadline, fault);
+    return code == LPSD_UNSUPPORTED ? LPSD_OK : code;
 }
 
 static lpsd_code link_greet(struct link *link, const char *name, uint64_t deadline,
@@ -386,7 +463,8 @@ lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, 
     thread_cond_init(&link->changed);
 
     int fd;
-    lpsd_code code = wire_connect(path, deadline, &fd, fault);
+    uint64_t stalled_at = link->stall_ns != 0 ? clock_after(link->stall_ns) : NO_DEADLINE;
+    lpsd_code code = wire_connect(path, clock_earlier(deadline, stalled_at), &fd, fault);
     if (code == LPSD_OK)
         code = process_socket_adopt(fd, fault);
     if (code != LPSD_OK)

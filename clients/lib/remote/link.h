@@ -17,6 +17,7 @@ struct exchange {
     TAILQ_ENTRY(exchange) entry;
     uint64_t id;
     bool ended;
+    uint64_t awaited_since; /* 0 until link_check_stall has seen it */
     /* Optional. Called under the sampler's lock when it ends. */
     void (*on_end)(struct exchange *exchange);
 
@@ -37,6 +38,7 @@ struct link {
     int64_t clock_offset; /* the daemon's clock less ours, across a time namespace */
     struct ring *ring;    /* NULL while requests go over the socket */
     int doorbell;
+    uint64_t stall_ns; /* of silence, after which the link breaks; 0 for never */
     atomic_uint last_name;
     atomic_bool shares_gpu;
 
@@ -50,9 +52,11 @@ struct link {
     bool dozing;                       /* one sleeps on the ring, which has room for no other */
     uint32_t sleepers;                 /* on `changed` */
     pthread_cond_t changed;
-    bool settled;      /* no request that was abandoned is unanswered */
-    uint32_t removals; /* regions that the daemon still counts against its limits */
-    bool removed;      /* there are none */
+    bool settled;       /* no request that was abandoned is unanswered */
+    uint32_t removals;  /* regions that the daemon still counts against its limits */
+    bool removed;       /* there are none */
+    uint64_t pinged_at; /* 0 unless a ping is unanswered */
+    uint64_t ponged_at;
     bool broken;
     struct fault cause;
 };
@@ -78,6 +82,9 @@ static inline uint64_t link_deadline(const struct link *link, uint64_t deadline)
 lpsd_code link_ask(struct link *link, lpsdpb_Call *message, int fd, int *reply_fd,
                    uint64_t deadline, struct fault *fault);
 
+/* Fails unless the daemon answers, and no thread of it has been stuck for stall_ns. */
+lpsd_code link_ping(struct link *link, uint64_t deadline, struct fault *fault);
+
 /* ---- These need the sampler's lock, which those that wait release meanwhile ---- */
 
 /* Start an exchange. On a broken link it ends at once. */
@@ -95,6 +102,14 @@ void link_close_handle(struct link *link, uint64_t handle);
 
 /* Takes the replies that have come. With `alert`, the next one will make the socket readable. */
 void link_pump(struct link *link, bool alert);
+
+/* Breaks the link, and fails its exchanges with `cause`. */
+void link_abort(struct link *link, const struct fault *cause);
+
+/* For whoever awaits a reply. A slow request is no stall, so once one has waited for half of
+ * stall_ns the daemon is pinged. The link breaks if the other half passes without an answer, or the
+ * answer tells of a stuck thread. Returns when to check again. */
+uint64_t link_check_stall(struct link *link, uint64_t now);
 
 /* Takes replies until `*done`, and returns false if the clock reaches `until` first. With
  * `yielding` it also gives up soon after the sampler is shut down. */

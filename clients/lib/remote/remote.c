@@ -1,11 +1,11 @@
-/* The sampler that hands its calls to the daemon, and connects again whenever it must. */
+#include "clients/lib/remote/remote.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "clients/lib/remote/control.h"
 #include "clients/lib/remote/transfer.h"
-#include "clients/lib/sampler.h"
 #include "core/base/thread.h"
 
 /* After a pause this long, a call first looks whether the daemon is still the same one. No daemon
@@ -15,8 +15,9 @@
 /* How long lpsd_submit waits to connect or to register memory: it may hold up an event loop. */
 #define SUBMIT_PATIENCE_NS (250 * NS_PER_MS)
 
+#define DEFAULT_STALL_MS 250
+
 struct remote {
-    lpsd_sampler sampler;
     struct session_settings settings;
 
     /* Under the sampler's lock. */
@@ -27,15 +28,9 @@ struct remote {
 };
 
 struct remote_call {
-    struct call call;
     struct request_slot *slot;
     struct transfer transfer;
 };
-
-static struct remote *remote_of(lpsd_sampler *sampler)
-{
-    return (struct remote *)sampler;
-}
 
 /* The session if it works, with one more user. Needs the sampler's lock. */
 static struct remote_session *session_current(struct remote *self)
@@ -57,7 +52,7 @@ static struct remote_session *session_current(struct remote *self)
 static struct remote_session *session_if_any(lpsd_sampler *sampler)
 {
     sampler_lock(sampler);
-    struct remote_session *session = session_current(remote_of(sampler));
+    struct remote_session *session = session_current(sampler->remote);
     sampler_unlock(sampler);
     return session;
 }
@@ -70,10 +65,10 @@ static lpsd_code session_replace(struct remote *self, uint64_t deadline,
     uint32_t epoch = ++self->epoch;
     self->session = NULL;
     self->connecting = true;
-    sampler_unlock(&self->sampler);
+    sampler_unlock(self->settings.sampler);
     session_release(old);
     lpsd_code code = session_open(&self->settings, epoch, deadline, session, fault);
-    sampler_lock(&self->sampler);
+    sampler_lock(self->settings.sampler);
     if (code == LPSD_OK) {
         self->session = *session;
         atomic_fetch_add(&self->session->users, 1);
@@ -83,14 +78,26 @@ static lpsd_code session_replace(struct remote *self, uint64_t deadline,
     return code;
 }
 
+/* Says why there is no working session. Needs the sampler's lock. */
+static lpsd_code session_loss(const struct remote *self, struct fault *fault)
+{
+    if (self->session != NULL)
+        return fault_set(fault, LPSD_UNAVAILABLE, "%s", self->session->link.cause.message);
+    return fault_set(fault, LPSD_UNAVAILABLE, "the daemon at %s is gone", self->settings.path);
+}
+
 /* A working session with one more user. An `epoch` other than 0 says which it must be. */
 static lpsd_code session_get(lpsd_sampler *sampler, uint32_t epoch, uint64_t deadline,
                              struct remote_session **session, struct fault *fault)
 {
-    struct remote *self = remote_of(sampler);
+    struct remote *self = sampler->remote;
     lpsd_code code = LPSD_OK;
     sampler_lock(sampler);
     while (code == LPSD_OK && (*session = session_current(self)) == NULL) {
+        if (sampler->fallback != NULL) {
+            code = session_loss(self, fault);
+            break;
+        }
         if (!self->connecting) {
             code = session_replace(self, deadline, session, fault);
             break;
@@ -131,7 +138,7 @@ static lpsd_code slot_enter(lpsd_sampler *sampler, struct call *call, uint32_t e
 
 static lpsd_code call_send(struct call *call, uint64_t ready_by, struct fault *fault)
 {
-    struct remote_call *own = (struct remote_call *)call;
+    struct remote_call *own = call->remote;
     lpsd_code code = slot_enter(call->sampler, call, call->pins.epoch, ready_by, &own->slot, fault);
     if (code != LPSD_OK)
         return code;
@@ -146,19 +153,20 @@ static lpsd_code call_send(struct call *call, uint64_t ready_by, struct fault *f
 
 static lpsd_code remote_call_start(struct call *call, struct fault *fault)
 {
-    uint64_t patience = call->blocking ? NO_DEADLINE : clock_after(SUBMIT_PATIENCE_NS);
+    bool patient = call->blocking || call->sampler->fallback != NULL; /* stall_ms bounds that */
+    uint64_t patience = patient ? NO_DEADLINE : clock_after(SUBMIT_PATIENCE_NS);
     if (call->deadline <= patience)
         return call_send(call, call->deadline, fault);
     lpsd_code code = call_send(call, patience, fault);
     if (code == LPSD_TIMEOUT)
         return fault_set(fault, LPSD_BUSY, "the daemon at %s is slow to answer; submit again",
-                         remote_of(call->sampler)->settings.path);
+                         call->sampler->remote->settings.path);
     return code;
 }
 
 static lpsd_code remote_call_finish(struct call *call, uint64_t until, struct fault *fault)
 {
-    struct remote_call *own = (struct remote_call *)call;
+    struct remote_call *own = call->remote;
     struct request_slot *slot = own->slot;
     struct link *link = &slot->session->link;
     bool early = until < call->deadline;
@@ -179,20 +187,30 @@ static lpsd_code remote_call_finish(struct call *call, uint64_t until, struct fa
 
 static void remote_call_cancel(struct call *call)
 {
-    slot_leave(((struct remote_call *)call)->slot);
+    slot_leave(call->remote->slot);
 }
 
 static void remote_call_watch(struct call *call)
 {
-    struct link *link = &((struct remote_call *)call)->slot->session->link;
+    struct link *link = &call->remote->slot->session->link;
     call->wake_fd = link->socket;
     if (!call->ended)
         link_pump(link, true);
+    if (!call->ended)
+        call->recheck_at = link_check_stall(link, clock_now());
+}
+
+static bool remote_call_init(struct call *call)
+{
+    call->remote = calloc(1, sizeof *call->remote);
+    return call->remote != NULL;
 }
 
 static void remote_call_destroy(struct call *call)
 {
-    operands_destroy(&((struct remote_call *)call)->transfer.operands);
+    if (call->remote != NULL)
+        operands_destroy(&call->remote->transfer.operands);
+    free(call->remote);
 }
 
 static void remote_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)
@@ -203,8 +221,8 @@ static void remote_buffer_close(lpsd_sampler *sampler, struct buffer *buffer)
     session_release(session);
 }
 
-/* It joins the daemon at once, so that a refusal comes here. While the daemon is away or stalled,
- * and after a restart, the first call that uses it does that. */
+/* The buffer joins the daemon at once, so that a refusal comes here. While the daemon is away or
+ * stalled, and after a restart, the first call that uses it does that. */
 static lpsd_code remote_buffer_open(lpsd_sampler *sampler, struct buffer *buffer,
                                     struct fault *fault)
 {
@@ -224,7 +242,8 @@ static lpsd_code remote_buffer_open(lpsd_sampler *sampler, struct buffer *buffer
         code = staging_admit(&session->idle, &session->link, region, sampler_deadline(sampler, 0),
                              &id, fault);
     session_release(session);
-    if (code == LPSD_OK || code == LPSD_UNAVAILABLE || code == LPSD_TIMEOUT)
+    if (code == LPSD_OK || code == LPSD_UNAVAILABLE || code == LPSD_TIMEOUT ||
+        (code == LPSD_UNSUPPORTED && sampler->fallback != NULL))
         return LPSD_OK;
     region_close(region, NULL);
     return code;
@@ -272,7 +291,7 @@ static lpsd_code remote_grammar_ask(lpsd_sampler *sampler, struct grammar_reques
 static void remote_grammar_close(lpsd_sampler *sampler, struct handle handle)
 {
     sampler_lock(sampler);
-    struct remote_session *session = remote_of(sampler)->session;
+    struct remote_session *session = sampler->remote->session;
     if (session != NULL && session->link.epoch == handle.epoch) {
         link_close_handle(&session->link, handle.number);
         link_pump(&session->link, false);
@@ -280,21 +299,71 @@ static void remote_grammar_close(lpsd_sampler *sampler, struct handle handle)
     sampler_unlock(sampler);
 }
 
+static lpsd_code buffers_join(lpsd_sampler *sampler, struct link *link, uint64_t deadline,
+                              struct fault *fault)
+{
+    lpsd_code code = LPSD_OK;
+    uintptr_t address = 0;
+    for (struct buffer *buffer;
+         code == LPSD_OK && (buffer = buffer_hold_after(sampler, address));) {
+        uint32_t id;
+        address = (uintptr_t)buffer->data;
+        code = region_join(&((struct remote_buffer *)buffer)->region, link, deadline, &id, fault);
+        buffer_release(sampler, buffer);
+    }
+    return code;
+}
+
+lpsd_code remote_connect(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
+                         struct fault *fault)
+{
+    struct remote_session *session;
+    sampler_lock(sampler);
+    lpsd_code code = session_replace(sampler->remote, deadline, &session, fault);
+    sampler_unlock(sampler);
+    if (code != LPSD_OK)
+        return code;
+    *epoch = session->link.epoch;
+    code = link_ping(&session->link, deadline, fault);
+    if (code == LPSD_OK)
+        code = buffers_join(sampler, &session->link, deadline, fault);
+    session_release(session);
+    return code;
+}
+
+void remote_disconnect(lpsd_sampler *sampler, const struct fault *cause)
+{
+    if (sampler->remote->session != NULL)
+        link_abort(&sampler->remote->session->link, cause);
+}
+
+bool remote_is_connected(lpsd_sampler *sampler)
+{
+    struct remote_session *session = session_if_any(sampler);
+    session_release(session);
+    return session != NULL;
+}
+
 static void remote_stop(lpsd_sampler *sampler)
 {
+    if (sampler->remote == NULL)
+        return;
     sampler_lock(sampler);
-    struct remote_session *session = remote_of(sampler)->session;
-    remote_of(sampler)->session = NULL;
+    struct remote_session *session = sampler->remote->session;
+    sampler->remote->session = NULL;
     sampler_unlock(sampler);
     session_release(session);
 }
 
 static void remote_destroy(lpsd_sampler *sampler)
 {
-    struct remote *self = remote_of(sampler);
+    struct remote *self = sampler->remote;
+    if (self == NULL)
+        return;
     pthread_cond_destroy(&self->connected);
     free(self->settings.path);
     free(self->settings.name);
+    free(self);
 }
 
 static const char *variable_or(const char *name, const char *otherwise)
@@ -322,25 +391,30 @@ static lpsd_code transport_choose(uint32_t transport, bool *with_ring, struct fa
 static lpsd_code remote_open(lpsd_sampler *sampler, const char *path, const lpsd_options *options,
                              struct fault *fault)
 {
-    struct session_settings *settings = &remote_of(sampler)->settings;
-    thread_cond_init(&remote_of(sampler)->connected);
+    sampler->remote = calloc(1, sizeof *sampler->remote);
+    if (sampler->remote == NULL)
+        return fault_memory(fault, "a sampler");
+    struct session_settings *settings = &sampler->remote->settings;
+    thread_cond_init(&sampler->remote->connected);
     settings->sampler = sampler;
     settings->path = strdup(path != NULL ? path : variable_or("LPSD_SOCKET", LPSD_DEFAULT_SOCKET));
     settings->name = strdup(options->name != NULL ? options->name : program_invocation_short_name);
     if (settings->path == NULL || settings->name == NULL)
         return fault_memory(fault, "a sampler");
     lpsd_code code = transport_choose(options->transport, &settings->with_ring, fault);
+    if (sampler->fallback != NULL)
+        settings->stall_ns =
+            (options->stall_ms != 0 ? options->stall_ms : DEFAULT_STALL_MS) * NS_PER_MS;
+    if (code != LPSD_OK || sampler->fallback != NULL)
+        return code;
     uint32_t epoch;
-    if (code == LPSD_OK)
-        code = remote_grammar_epoch(sampler, sampler_deadline(sampler, 0), &epoch, fault);
-    return code;
+    return remote_grammar_epoch(sampler, sampler_deadline(sampler, 0), &epoch, fault);
 }
 
-static const struct sampler_ops remote_ops = {
-    .sampler_size = sizeof(struct remote),
-    .call_size = sizeof(struct remote_call),
+const struct sampler_ops remote_ops = {
     .buffer_size = sizeof(struct remote_buffer),
     .open = remote_open,
+    .call_init = remote_call_init,
     .call_start = remote_call_start,
     .call_finish = remote_call_finish,
     .call_cancel = remote_call_cancel,
@@ -355,8 +429,3 @@ static const struct sampler_ops remote_ops = {
     .stop = remote_stop,
     .destroy = remote_destroy,
 };
-
-lpsd_code lpsd_connect(const char *path, const lpsd_options *options, lpsd_sampler **sampler)
-{
-    return sampler_open(&remote_ops, path, options, sampler);
-}

@@ -59,6 +59,7 @@ lpsd_code session_open(const struct session_settings *settings, uint32_t epoch, 
         return fault_memory(fault, "a connection");
     atomic_init(&made->users, 1);
     made->link.epoch = epoch;
+    made->link.stall_ns = settings->stall_ns;
     lpsd_code code =
         link_open(&made->link, settings->sampler, settings->path, settings->name, deadline, fault);
     if (code == LPSD_OK)

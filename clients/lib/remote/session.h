@@ -53,6 +53,7 @@ struct session_settings {
     char *path;
     char *name;
     bool with_ring;
+    uint64_t stall_ns; /* as in struct link */
 };
 
 /* The new session has one user. `settings` must outlive it. */

@@ -19,7 +19,7 @@ static lpsd_code operands_list(struct transfer *transfer, struct fault *fault)
 {
     const struct call *call = transfer->call;
     const struct link *link = &transfer->slot->session->link;
-    bool runs_to_end = call->blocking && call->deadline == NO_DEADLINE;
+    bool runs_to_end = call->blocking && call->deadline == NO_DEADLINE && link->stall_ns == 0;
     transfer->writes_caller = false;
     transfer->operands.count = call->given_count;
     for (uint32_t i = 0; i < call->given_count; i++) {

@@ -47,6 +47,8 @@ const struct setting SETTINGS[] = {
      ONE_OF(SWITCH, RELOADS, SWITCH_NAMES)},
     {LIMIT(spin_us), "US", "100", "how long each side spins before it sleeps",
      RANGE(NUMBER, RELOADS, 0, 1000000)},
+    {LIMIT(wake_ahead), NULL, "true", "wake just before a regular client's next request",
+     ONE_OF(SWITCH, RELOADS, SWITCH_NAMES)},
     {KEY(max_clients), "N", "4096", "connections", RANGE(NUMBER, RELOADS, 1, MAX_COUNT)},
     {LIMIT(max_requests), "N", "256", "requests in flight for one client",
      RANGE(NUMBER, RELOADS, 1, RING_SLOTS)},

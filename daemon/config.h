@@ -34,6 +34,7 @@ struct limits {
     uint64_t max_mapped_bytes;
     uint64_t spin_us;
     uint64_t poll;
+    uint64_t wake_ahead;
 };
 
 /* Every number, switch and choice is a uint64_t. Empty text leaves the choice to the daemon. */

@@ -147,6 +147,11 @@ lpsd_code lpsd_score(lpsd_sampler *sampler, const lpsd_batch *batch);
 /* Holds `draft_tokens` against the target's logits, for speculative decoding. */
 lpsd_code lpsd_verify(lpsd_sampler *sampler, const lpsd_batch *batch);
 
+/* Tells the daemon that a call comes in about `in_ns`, so that it is awake by then. It is a hint,
+ * which never waits or fails, and only a sampler on the ring uses it. Calls at a regular pace need
+ * none, since the daemon learns that. */
+void lpsd_announce(lpsd_sampler *sampler, uint64_t in_ns);
+
 /* ---- Submit and wait ---- */
 
 typedef uint64_t lpsd_ticket;

@@ -19,8 +19,17 @@ static bool flag_take(_Atomic uint32_t *flag)
 void ring_submit(struct ring *ring, uint32_t *count, const struct submission *entry, int doorbell)
 {
     uint32_t slot = *count % RING_SLOTS;
+    if (atomic_load_explicit(&ring->announced, memory_order_relaxed))
+        atomic_store(&ring->announced, 0);
     ring->submissions[slot].entry = *entry;
     atomic_store(&ring->submissions[slot].sequence, ++*count);
+    if (flag_take(&ring->daemon_asleep))
+        (void)eventfd_write(doorbell, 1);
+}
+
+void ring_announce(struct ring *ring, uint64_t at, int doorbell)
+{
+    atomic_store(&ring->announced, at);
     if (flag_take(&ring->daemon_asleep))
         (void)eventfd_write(doorbell, 1);
 }
@@ -98,4 +107,9 @@ bool ring_daemon_sleep(struct ring *ring, uint32_t count)
 void ring_daemon_wake(struct ring *ring)
 {
     atomic_store_explicit(&ring->daemon_asleep, 0, memory_order_relaxed);
+}
+
+uint64_t ring_take_announcement(struct ring *ring)
+{
+    return atomic_load(&ring->announced) ? atomic_exchange(&ring->announced, 0) : 0;
 }

@@ -35,6 +35,8 @@ struct completion {
 struct ring {
     /* Nonzero asks the other side for a wake-up with its next entry; that side then clears it. */
     alignas(RING_LINE) _Atomic uint32_t daemon_asleep;
+    _Atomic uint64_t announced; /* when the next request comes, on the daemon's clock; or 0 */
+ _Atomic uint64_t awaited_at; /* when the daemon last woke ahead of a request */
     alignas(RING_LINE) _Atomic uint32_t client_asleep;
     _Atomic uint32_t client_dozing; /* likewise, but the wake-up is on this word's futex */
     alignas(RING_LINE) struct {
@@ -55,6 +57,9 @@ static_assert(sizeof(struct ring) == 2 * RING_LINE + RING_SLOTS * (64 + RING_MES
 
 /* Publishes a request, and rings `doorbell`, the eventfd from OpenRing, if the daemon asked. */
 void ring_submit(struct ring *ring, uint32_t *count, const struct submission *entry, int doorbell);
+
+/* Says when the next request will come, and rings the doorbell likewise. */
+void ring_announce(struct ring *ring, uint64_t at, int doorbell);
 
 static inline bool ring_has_completion(struct ring *ring, uint32_t count)
 {
@@ -98,5 +103,8 @@ void ring_rouse(struct ring *ring);
 /* Asks for the doorbell with the next submission. False if one is there already. */
 bool ring_daemon_sleep(struct ring *ring, uint32_t count);
 void ring_daemon_wake(struct ring *ring);
+
+/* The time of a new announcement, or 0. After ring_daemon_sleep, none can be missed. */
+uint64_t ring_take_announcement(struct ring *ring);
 
 #endif

@@ -1,4 +1,4 @@
-# The daemon's benchmark: round trips, many clients, fairness, idleness and constraints.
+# The daemon's benchmark: round trips, paced calls, many clients, fairness, idleness and constraints.
 
 BENCH_SERVICE := $(OUT)/bench/service
 

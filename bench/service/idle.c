@@ -24,24 +24,14 @@ static lpsd_code samplers_open(struct bench *bench, lpsd_sampler **samplers)
     return LPSD_OK;
 }
 
-static lpsd_code cpu_time(struct bench *bench, double *ns)
-{
-    clockid_t clock;
-    struct timespec used;
-    if (clock_getcpuclockid(bench->daemon.pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
-        return fault_set(&bench->fault, LPSD_INTERNAL_ERROR, "cannot read the daemon's CPU time");
-    *ns = (double)used.tv_sec * NS_PER_S + (double)used.tv_nsec;
-    return LPSD_OK;
-}
-
 static lpsd_code idle_measure(struct bench *bench)
 {
     double before;
     double after;
     sleep_for(SETTLE_NS);
-    TRY(cpu_time(bench, &before));
+    TRY(daemon_cpu_time(bench, &before));
     sleep_for(IDLE_NS);
-    TRY(cpu_time(bench, &after));
+    TRY(daemon_cpu_time(bench, &after));
     report_against(bench, "cpu", "share of a core", 100 * (after - before) / IDLE_NS, "%", AT_MOST,
                    1);
     double resident = process_kib(bench->daemon.pid, "status", "VmRSS:") / KIB_PER_MIB;

@@ -10,6 +10,7 @@ static const struct part {
     lpsd_code (*run)(struct bench *bench);
 } PARTS[] = {
     {"round_trip", "The round trip of one row of 16 logits, from C", bench_round_trip},
+    {"paced", "A decoder's calls beside embedded ones (V=128256, prose, top-p 0.9)", bench_paced},
     {"many_clients", "16 clients of 1 row against 1 client of 16 (V=128256, prose)",
      bench_many_clients},
     {"fairness", "1 row beside a client of 512 (V=128256, prose, top-p 0.9)", bench_fairness},

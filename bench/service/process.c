@@ -1,4 +1,4 @@
-/* A process's memory, as /proc gives it. */
+/* A process's memory, as /proc gives it, and its processor time. */
 #include <glob.h>
 #include <math.h>
 #include <stdlib.h>
@@ -39,4 +39,14 @@ double process_tree_kib(pid_t pid)
     }
     globfree(&lists);
     return kib;
+}
+
+lpsd_code daemon_cpu_time(struct bench *bench, double *ns)
+{
+    clockid_t clock;
+    struct timespec used;
+    if (clock_getcpuclockid(bench->daemon.pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        return fault_set(&bench->fault, LPSD_INTERNAL_ERROR, "cannot read the daemon's CPU time");
+    *ns = (double)used.tv_sec * NS_PER_S + (double)used.tv_nsec;
+    return LPSD_OK;
 }

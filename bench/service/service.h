@@ -44,7 +44,10 @@ double process_kib(pid_t pid, const char *file, const char *field);
 /* The proportional memory of a process and its descendants. */
 double process_tree_kib(pid_t pid);
 
+lpsd_code daemon_cpu_time(struct bench *bench, double *ns);
+
 lpsd_code bench_round_trip(struct bench *bench);
+lpsd_code bench_paced(struct bench *bench);
 lpsd_code bench_many_clients(struct bench *bench);
 lpsd_code bench_fairness(struct bench *bench);
 lpsd_code bench_idle(struct bench *bench);

@@ -90,7 +90,7 @@ void scheduler_note_activity(struct session *session, uint64_t now)
     session->window = window;
 }
 
-uint32_t scheduler_client_spin(const struct scheduler *scheduler, uint32_t threads_wanted)
+bool scheduler_has_cores(const struct scheduler *scheduler, uint32_t threads_wanted)
 {
     const struct backends *backends = scheduler->backends;
     uint32_t clients =
@@ -98,9 +98,7 @@ uint32_t scheduler_client_spin(const struct scheduler *scheduler, uint32_t threa
     uint32_t threads = threads_wanted > clients ? threads_wanted : clients;
     if (threads > backends->threads)
         threads = backends->threads;
-    if (clients + threads > backends->processors)
-        return 0;
-    return (uint32_t)(scheduler->limits.spin_us * NS_PER_US);
+    return clients + threads <= backends->processors;
 }
 
 void session_mark_changed(struct session *session)

@@ -67,8 +67,9 @@ void scheduler_yield_unlocking(struct scheduler *scheduler);
 /* Counts the session among the clients that are active at `now`. */
 void scheduler_note_activity(struct session *session, uint64_t now);
 
-/* How long a client may spin without taking a core that somebody needs. */
-uint32_t scheduler_client_spin(const struct scheduler *scheduler, uint32_t threads_wanted);
+/* Whether there is a core for each active client and each thread that serves one, so that spinning
+ * takes none that somebody needs. */
+bool scheduler_has_cores(const struct scheduler *scheduler, uint32_t threads_wanted);
 
 /* Asks the event loop to look at the session. */
 void session_mark_changed(struct session *session);

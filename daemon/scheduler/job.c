@@ -5,6 +5,10 @@
 #include <string.h>
 #include <sys/socket.h>
 
+/* A client that sleeps through its request wakes tens of microseconds after the answer. So where a
+ * core is free for it, it spins for twice its last request's time, if that was less than this. */
+#define SPIN_THROUGH_NS NS_PER_MS
+
 static struct job *job_reuse(struct session *session)
 {
     if (list_is_empty(&session->spares))
@@ -67,6 +71,8 @@ void job_admit(struct session *session, const struct submission *submission, boo
     if (!job)
         return;
     job->from_ring = from_ring;
+    if (from_ring)
+        expectation_meet(&session->link.next, job->admitted_at);
     if (job->code == LPSD_OK) {
         lpsd_code code = request_resolve(&session->table, submission->region, submission->offset,
                                          &job->lease, &job->request, &job->deadline, &job->fault);
@@ -105,15 +111,23 @@ bool job_is_live(struct job *job, uint64_t now)
     return job->code == LPSD_OK;
 }
 
-static void job_complete_on_ring(struct job *job)
+static void job_complete_on_ring(struct job *job, uint64_t now)
 {
     struct session *session = job->session;
+    struct scheduler *scheduler = session->scheduler;
     struct ring_link *link = &session->link;
     uint32_t slices = job->slice ? (job->next + job->slice - 1) / job->slice : 1;
-    struct completion completion = {.id = job->id,
-                                    .code = job->code,
-                                    .spin_ns = scheduler_client_spin(session->scheduler, slices)};
+    struct completion completion = {.id = job->id, .code = job->code};
+    uint64_t took = now - job->admitted_at;
+    if (scheduler_has_cores(scheduler, slices))
+        completion.spin_ns = (uint32_t)(scheduler->limits.spin_us * NS_PER_US);
+    if (completion.spin_ns > 0 && scheduler->limits.wake_ahead && took < SPIN_THROUGH_NS)
+        completion.spin_ns += (uint32_t)(2 * took);
     job->wake_ups = ring_complete(link->ring, &link->completed, &completion, job->cause);
+
+    if (scheduler->limits.wake_ahead && session->in_flight == 1 &&
+        scheduler_has_cores(scheduler, 1))
+        pacer_learn(&scheduler->poller.pacer, &link->next, now);
 }
 
 static void job_answer(struct job *job)
@@ -123,14 +137,15 @@ static void job_answer(struct job *job)
     /* The client may use the constraints again as soon as it has the answer. */
     if (job->code != LPSD_OK)
         grammar_finish(job->grammar);
+    uint64_t now = clock_now();
     if (job->from_ring)
-        job_complete_on_ring(job);
+        job_complete_on_ring(job, now);
     session->limited -= !job->closing_handle;
     session->in_flight--;
     scheduler->in_flight--;
     if (!job->is_grammar_call) {
         struct request_outcome outcome = {job->code, job->next, job->statuses,
-                                          clock_now() - job->admitted_at};
+                                          now - job->admitted_at};
         stats_record(&scheduler->stats, &session->tally, &outcome);
     }
     if (job->from_ring && !job->wake_ups && !job->grammar)

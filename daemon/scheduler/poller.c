@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "daemon/scheduler/job.h"
@@ -23,10 +24,9 @@ struct ring_cursor {
     uint32_t taken;
 };
 
-/* A new eventfd in the epoll set, or NO_FD. */
-static int bell_new(const struct poller *poller, uint64_t tag)
+/* Adds a new descriptor to the epoll set. NO_FD if it is none, or cannot be added. */
+static int poller_add(const struct poller *poller, int fd, uint64_t tag)
 {
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.u64 = tag | (uint32_t)fd};
     if (fd >= 0 && epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, &event) < 0) {
         close(fd);
@@ -35,12 +35,20 @@ static int bell_new(const struct poller *poller, uint64_t tag)
     return fd;
 }
 
+static int bell_new(const struct poller *poller, uint64_t tag)
+{
+    return poller_add(poller, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), tag);
+}
+
 lpsd_code poller_open(struct poller *poller, uint32_t threads, struct fault *fault)
 {
     list_init(&poller->watched);
     poller->epoll = epoll_create1(EPOLL_CLOEXEC);
+    list_init(&poller->pacer.expected);
+    poller->pacer.timer =
+        poller_add(poller, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), 0);
     poller->alarms = calloc(threads, sizeof *poller->alarms);
-    while (poller->epoll >= 0 && poller->alarms && poller->alarm_count < threads) {
+    while (poller->pacer.timer >= 0 && poller->alarms && poller->alarm_count < threads) {
         int fd = bell_new(poller, ALARM_BIT);
         if (fd < 0)
             break;
@@ -58,6 +66,8 @@ void poller_close(struct poller *poller)
         close(poller->alarms[i]);
     if (poller->epoll >= 0)
         close(poller->epoll);
+    if (poller->pacer.timer >= 0)
+        close(poller->pacer.timer);
     free(poller->alarms);
     bytes_free(&poller->by_doorbell.entries);
     bytes_free(&poller->cursors);
@@ -92,6 +102,7 @@ void poller_remove_ring(struct session *session)
     (void)epoll_ctl(poller->epoll, EPOLL_CTL_DEL, link->doorbell, NULL);
     sorted_remove(&poller->by_doorbell, (uint64_t)link->doorbell);
     close(link->doorbell);
+    list_remove(&link->next.member);
     session_release_region(session, link->region);
     link->ring = NULL;
     poller->ring_count--;
@@ -105,6 +116,14 @@ void poller_admit(struct session *session, uint32_t limit)
     struct submission submission;
     for (uint32_t i = 0; i < limit && ring_take(link->ring, &link->taken, &submission); i++)
         job_admit(session, &submission, true);
+}
+
+static void announcement_take(struct session *session)
+{
+    struct scheduler *scheduler = session->scheduler;
+    uint64_t at = ring_take_announcement(session->link.ring);
+    if (at != 0 && scheduler->limits.wake_ahead)
+        pacer_announce(&scheduler->poller.pacer, &session->link.next, at);
 }
 
 void poller_watch(struct session *session)
@@ -127,6 +146,8 @@ static bool ring_unwatch(struct session *session)
         session_mark_changed(session);
     else if (!ring_daemon_sleep(link->ring, link->taken))
         return false;
+    else
+        announcement_take(session);
     list_remove(&link->watch);
     session->scheduler->poller.watched_count--;
     return true;
@@ -157,6 +178,8 @@ static void events_handle(struct poller *poller, const struct epoll_event *event
         struct session *session = sorted_find(&poller->by_doorbell, (uint64_t)fd);
         if (events[i].data.u64 & ALARM_BIT)
             alarm_heard(poller, fd);
+        else if (fd == poller->pacer.timer)
+            pacer_timer_heard(&poller->pacer);
         else if (session) /* the session may have gone since */
             poller_watch(session);
     }
@@ -220,14 +243,36 @@ static bool cursors_any_ready(const struct ring_cursor *cursors, size_t count)
     return false;
 }
 
-/* True if something happened before the time was up. */
-static bool poller_spin_unlocking(struct scheduler *scheduler)
+/* Watches the rings whose requests are about to come, and says how long to spin. */
+static uint64_t spin_plan(struct scheduler *scheduler, uint64_t now)
 {
     struct poller *poller = &scheduler->poller;
-    uint64_t ns = scheduler->limits.poll ? NO_DEADLINE : scheduler->limits.spin_us * NS_PER_US;
-    if (scheduler->limits.poll && poller->watched_count < poller->ring_count)
-        foreach (node, &scheduler->sessions)
-            poller_watch(LIST_ITEM(node, struct session, member));
+    if (scheduler->limits.poll) {
+        if (poller->watched_count < poller->ring_count)
+            foreach (node, &scheduler->sessions)
+                poller_watch(LIST_ITEM(node, struct session, member));
+        return NO_DEADLINE;
+    }
+    uint64_t ns = scheduler->limits.spin_us * NS_PER_US;
+    foreach (node, &poller->pacer.expected) {
+        struct session *session = LIST_ITEM(node, struct session, link.next.member);
+        const struct expectation *next = &session->link.next;
+        if (now >= next->window.until) {
+            list_remove(node);
+        } else if (pacer_is_due(&poller->pacer, next, now)) {
+            poller_watch(session);
+ atomic_store_explicit(&session->link.ring->awaited_at, now, memory_order_relaxed);
+ ns = next->window.until - now > ns ? next->window.until - now : ns;
+        }
+    }
+    return ns;
+}
+
+/* True if something happened before the time was up. */
+static bool poller_spin_unlocking(struct scheduler *scheduler, uint64_t now)
+{
+    struct poller *poller = &scheduler->poller;
+    uint64_t ns = spin_plan(scheduler, now);
     if (ns == 0 || !cursors_fill(poller))
         return false;
     size_t count = poller->watched_count;
@@ -253,14 +298,18 @@ static bool poller_spin_unlocking(struct scheduler *scheduler)
     return found || poller->changes != changes;
 }
 
-void poller_wait_unlocking(struct scheduler *scheduler)
+void poller_wait_unlocking(struct scheduler *scheduler, uint64_t now)
 {
     struct poller *poller = &scheduler->poller;
-    if (!poller->spinning && poller_spin_unlocking(scheduler))
-        return;
-    if (!poller->spinning && !rings_unwatch(poller)) {
-        scheduler_yield_unlocking(scheduler);
-        return;
+    if (!poller->spinning) {
+        if (poller_spin_unlocking(scheduler, now))
+            return;
+        pacer_give_up(&poller->pacer, now);
+        if (!rings_unwatch(poller)) {
+            scheduler_yield_unlocking(scheduler);
+            return;
+        }
+        pacer_arm(&poller->pacer);
     }
     poller->sleepers++;
     scheduler_unlock(scheduler);

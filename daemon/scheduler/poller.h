@@ -4,6 +4,7 @@
 #define LPSD_SCHEDULER_POLLER_H
 
 #include "daemon/region.h"
+#include "daemon/scheduler/pacer.h"
 #include "proto/ring.h"
 
 struct scheduler;
@@ -16,6 +17,7 @@ struct ring_link {
     int doorbell;
     uint32_t taken, completed; /* the daemon's counts of submissions and completions */
     struct list_node watch;    /* in the poller's watched rings */
+    struct expectation next;
 };
 
 /* At most one idle thread spins. The others sleep in epoll, on the clients' doorbells and on the
@@ -32,6 +34,8 @@ struct poller {
     bool spinning;
     _Atomic uint32_t changes; /* counts the reasons for the spinner to come back */
     struct bytes cursors;     /* the spinner's copy of `watched` */
+
+    struct pacer pacer;
 
     uint32_t sleepers;
     int *alarms; /* one for each thread; the first `quiet` are free, and the rest have been rung */
@@ -63,6 +67,6 @@ void poller_scan(struct scheduler *scheduler, uint64_t now);
 void poller_hand_over(struct scheduler *scheduler);
 
 /* Spins and then sleeps, without the lock, until there may be work. */
-void poller_wait_unlocking(struct scheduler *scheduler);
+void poller_wait_unlocking(struct scheduler *scheduler, uint64_t now);
 
 #endif

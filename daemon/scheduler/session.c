@@ -20,6 +20,7 @@ struct session *session_new(struct scheduler *scheduler, struct outbox *outbox, 
     list_init(&session->member);
     list_init(&session->changed);
     list_init(&session->link.watch);
+    list_init(&session->link.next.member);
     list_init(&session->unused);
     list_init(&session->jobs);
     list_init(&session->spares);

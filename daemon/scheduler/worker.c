@@ -129,7 +129,7 @@ void *worker_main(void *context)
             cpu_turn_unlocking(worker, now);
         } else {
             worker->busy_since = 0;
-            poller_wait_unlocking(scheduler);
+            poller_wait_unlocking(scheduler, now);
         }
         worker->busy_since = 0;
     }

@@ -159,3 +159,17 @@ TEST_EACH(calls, a_child_of_a_fork_leaves_its_parent_alone)
     assert_ok(lpsd_sample(sampler, &batch));
     assert_tokens_right(&batch);
 }
+
+TEST_EACH(calls, an_announcement_changes_no_token)
+{
+    lpsd_batch batch = batch_new(2, 100, false);
+    const uint64_t delays[] = {0, NS_PER_MS, UINT64_MAX};
+    for (size_t i = 0; i < sizeof delays / sizeof *delays; i++) {
+        lpsd_announce(sampler, delays[i]);
+        assert_ok(lpsd_sample(sampler, &batch));
+        assert_tokens_right(&batch);
+    }
+    lpsd_announce(NULL, 0);
+    lpsd_shutdown(sampler);
+    lpsd_announce(sampler, 0);
+}

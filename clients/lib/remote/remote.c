@@ -8,8 +8,9 @@
 #include "clients/lib/remote/transfer.h"
 #include "core/base/thread.h"
 
-/* After a pause this long, a call first looks whether the daemon is still the same one. No daemon
- * restarts faster, and calls that come back to back are spared the system call. */
+/* This long after the last sign of life, a call first looks whether the daemon is still the same
+ * one. No daemon restarts faster. Calls that come back to back, or that the daemon has woken for,
+ * are spared the system call. */
 #define RECHECK_AFTER_NS NS_PER_MS
 
 /* How long lpsd_submit waits to connect or to register memory: it may hold up an event loop. */
@@ -32,6 +33,14 @@ struct remote_call {
     struct transfer transfer;
 };
 
+static bool session_is_fresh(const struct remote_session *session, uint64_t now)
+{
+    const struct link *link = &session->link;
+    if (now - session->used_at <= RECHECK_AFTER_NS)
+        return true;
+    return link->ring != NULL && link_deadline(link, now) - link->ring->awaited_at <= RECHECK_AFTER_NS;
+}
+
 /* The session if it works, with one more user. Needs the sampler's lock. */
 static struct remote_session *session_current(struct remote *self)
 {
@@ -39,7 +48,7 @@ static struct remote_session *session_current(struct remote *self)
     if (session == NULL)
         return NULL;
     uint64_t now = clock_now();
-    if (now - session->used_at > RECHECK_AFTER_NS || !STAILQ_EMPTY(&session->link.outbox))
+    if (!session_is_fresh(session, now) || !STAILQ_EMPTY(&session->link.outbox))
         link_pump(&session->link, false);
     session->used_at = now;
     if (session->link.broken)
@@ -429,3 +438,14 @@ const struct sampler_ops remote_ops = {
     .stop = remote_stop,
     .destroy = remote_destroy,
 };
+
+void lpsd_announce(lpsd_sampler *sampler, uint64_t in_ns)
+{
+    if (!sampler_is_ours(sampler) || sampler->remote == NULL)
+        return;
+    sampler_lock(sampler);
+    struct link *link = sampler->remote->session != NULL ? &sampler->remote->session->link : NULL;
+    if (link != NULL && link->ring != NULL && !link->broken)
+        ring_announce(link->ring, link_deadline(link, clock_after(in_ns)), link->doorbell);
+    sampler_unlock(sampler);
+}

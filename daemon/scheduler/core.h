@@ -28,9 +28,10 @@ struct scheduler {
     bool draining, stopping;
 
     struct list_node sessions, changed;
-    struct list_node turns[QUEUE_COUNT];
-    struct list_node answered; /* jobs for scheduler_unlock to deliver */
-    uint64_t cpu_slices;       /* queued */
+    struct list_node turns[QUEUE_COUNT]; /* of sessions, the least charged first */
+    uint64_t level[QUEUE_COUNT];         /* what the last session to take a turn had been charged */
+    struct list_node answered;           /* jobs for scheduler_unlock to deliver */
+    uint64_t cpu_slices;                 /* queued */
     uint32_t cpu_busy;
     bool gpu_busy;
     struct gpu_launcher *gpu_launcher;

@@ -40,6 +40,7 @@ struct job {
      * who needs no lock. */
     struct lease lease;
     uint64_t deadline;
+    uint64_t output_cost;
     union {
         struct resolved request;
         struct { /* if is_grammar_call */

@@ -1,10 +1,14 @@
-/* The two back ends' queues. Each is a round robin of the sessions that have work for it, and each
- * session's jobs take turns too, so that no client and no large batch can starve another. */
+/* The two back ends' queues, which are fair queues of the sessions that have work. The next turn
+ * goes to the session that has been charged least, and a session's own jobs go round in a circle.
+ * So a client gets no more of the threads by sending larger batches or dearer rows. */
 #ifndef LPSD_SCHEDULER_QUEUE_H
 #define LPSD_SCHEDULER_QUEUE_H
 
+#include <stdint.h>
+
 struct job;
 struct scheduler;
+struct session;
 
 enum backend_queue {
     QUEUE_CPU,
@@ -17,5 +21,8 @@ void queue_remove(struct job *job); /* harmless if it is not queued */
 
 /* Removes the job whose turn it is, and holds it. NULL if there is none. */
 struct job *queue_take(struct scheduler *scheduler, enum backend_queue queue);
+
+/* Adds work to what the session has had. Each turn is charged BRIEF_COST without this. */
+void queue_charge(struct session *session, enum backend_queue queue, uint64_t cost);
 
 #endif

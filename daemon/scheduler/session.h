@@ -26,6 +26,7 @@ struct session {
     uint32_t busy_jobs; /* in flight, or with an answer that is still being sent */
     struct list_node queue[QUEUE_COUNT];
     struct list_node turn[QUEUE_COUNT]; /* in the scheduler's turns, while the queue has a job */
+    uint64_t charged[QUEUE_COUNT];
     struct request_tally tally;
 };
 

@@ -4,27 +4,12 @@
 
 #include "core/batch/array.h"
 #include "daemon/scheduler/constraint.h"
+#include "daemon/scheduler/cost.h"
 
-/* Work is counted in logits read. */
-#define OUTPUT_OVERHEAD 256
-#define BRIEF_WORK 8192
+/* In the units of cost.h. */
 #define CPU_SLICE_WORK (UINT64_C(1) << 17)
 #define GPU_SLICE_WORK (UINT64_C(1) << 26)
 #define STAGED_SLICE_WORK (UINT64_C(1) << 22) /* host rows, which cross the bus */
-
-static uint64_t position_work(const lpsd_batch *args)
-{
-    return (uint64_t)OUTPUT_OVERHEAD + args->logits.cols + args->history.cols +
-           args->bias_ids.cols + args->stop_ids.cols;
-}
-
-bool task_is_brief(const struct task *task)
-{
-    const lpsd_batch *args = &task->args;
-    uint64_t positions = array_present(&args->rows) ? (uint64_t)args->rows.rows * args->rows.cols
-                                                    : args->logits.rows;
-    return positions <= BRIEF_WORK && positions * position_work(args) <= BRIEF_WORK;
-}
 
 static lpsd_code defaults_fill(struct job *job)
 {
@@ -58,7 +43,8 @@ lpsd_code slice_plan(struct job *job, enum backend_queue *queue, uint32_t *slice
     uint64_t work = CPU_SLICE_WORK;
     if (on_gpu)
         work = task->args.logits.place == LPSD_CUDA ? GPU_SLICE_WORK : STAGED_SLICE_WORK;
-    uint64_t outputs = work / (task->positions * position_work(&task->args));
+    job->output_cost = output_cost(task, on_gpu);
+    uint64_t outputs = work / job->output_cost;
     *queue = on_gpu ? QUEUE_GPU : QUEUE_CPU;
     *slice = outputs ? (uint32_t)outputs : 1;
     return defaults_fill(job);

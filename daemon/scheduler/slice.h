@@ -5,10 +5,7 @@
 
 #include "daemon/scheduler/job.h"
 
-/* True if the whole task should take only microseconds. It need not be checked yet. */
-bool task_is_brief(const struct task *task);
-
-/* Checks a job's task, fills in its defaults, and sets `*queue` and `*slice`. */
+/* Checks a job's task, fills in its defaults, and sets its output_cost, `*queue` and `*slice`. */
 lpsd_code slice_plan(struct job *job, enum backend_queue *queue, uint32_t *slice);
 
 /* Adds the statuses of outputs [begin, end) to `statuses`, if they lie on the host. */

@@ -1,6 +1,7 @@
 #include "daemon/scheduler/worker.h"
 
 #include "daemon/scheduler/constraint.h"
+#include "daemon/scheduler/cost.h"
 #include "daemon/scheduler/gpu_queue.h"
 #include "daemon/scheduler/slice.h"
 
@@ -44,6 +45,7 @@ static void ready_turn_unlocking(struct sampling_thread *worker, struct job *job
     struct slice slice = {.begin = job->next};
     job->next += left < job->slice ? left : job->slice;
     slice.end = job->next;
+    queue_charge(job->session, QUEUE_CPU, (slice.end - slice.begin) * job->output_cost);
     if (left > job->slice)
         queue_add(job, QUEUE_CPU);
     lock_drop(worker->scheduler, job);
@@ -85,6 +87,7 @@ static void first_turn_unlocking(struct sampling_thread *worker, struct job *job
 
     job->slice = outputs;
     job->next = slice.end;
+    queue_charge(job->session, QUEUE_CPU, slice.end * job->output_cost);
     if (slice.code || slice.end > 0)
         slice_finish_unlocking(job, &slice);
     else

@@ -9,6 +9,7 @@
 
 #include "daemon/log.h"
 #include "daemon/region.h"
+#include "proto/request.h"
 #include "proto/ring.h"
 
 #define DEFAULT_SOCKET "/run/lpsd/lpsd.sock"
@@ -18,6 +19,7 @@
 #define MAX_MS 3600000
 #define MAX_COUNT 1048576
 #define MAX_UID (UINT32_MAX - 1)
+#define ROW_BYTES (UINT64_C(1) << 20) /* the logits of a large vocabulary */
 
 const char *const BACKEND_NAMES[] = {"auto", "cpu", "cuda", NULL};
 static const char *const SWITCH_NAMES[] = {"false", "true", NULL};
@@ -223,4 +225,22 @@ void config_init(struct config *config)
     const char *path = getenv("LPSD_SOCKET");
     (void)snprintf(config->socket, sizeof config->socket, "%s",
                    path && *path ? path : DEFAULT_SOCKET);
+}
+
+static void limit_warn(const char *key, uint64_t value, uint64_t needed)
+{
+    if (value < needed)
+        log_warning("%s is %" PRIu64 ", but a client needs %" PRIu64
+                    " for its connection and one row of logits",
+                    key, value, needed);
+}
+
+void config_warn(const struct config *config)
+{
+    const struct limits *limits = &config->limits;
+    uint64_t bytes =
+        sizeof(struct ring) + (limits->max_requests + 1) * REQUEST_SLOT_SIZE + ROW_BYTES;
+    limit_warn("max_regions", limits->max_regions, 2);
+    limit_warn("max_client_bytes", limits->max_client_bytes, bytes);
+    limit_warn("max_mapped_bytes", limits->max_mapped_bytes, bytes);
 }

@@ -101,6 +101,9 @@ uint64_t setting_number(const struct setting *setting, const struct config *conf
 
 void config_init(struct config *config);
 
+/* Logs a warning for each limit that is valid, but leaves liblpsd no room to sample. */
+void config_warn(const struct config *config);
+
 /* Lays a JSON file's settings over `config`, or fails and changes nothing. */
 lpsd_code config_parse(struct config *config, const void *bytes, size_t size, struct fault *fault);
 lpsd_code config_read(struct config *config, const char *path, struct fault *fault);

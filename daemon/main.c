@@ -59,6 +59,8 @@ int main(int argc, char **argv)
     if (command_configure(&command, &config, &fault) != LPSD_OK ||
         listener_check(&config, &fault) != LPSD_OK)
         return usage_error(&fault);
+    log_set_level((enum log_level)config.log_level);
+    config_warn(&config);
     if (command.action == ACTION_CHECK_CONFIG) {
         (void)puts("the configuration is valid");
         return output_status();
@@ -67,6 +69,5 @@ int main(int argc, char **argv)
     (void)signal(SIGPIPE, SIG_IGN); /* the log's reader may leave */
     standard_streams_fill();
     descriptor_limit_raise();
-    log_set_level((enum log_level)config.log_level);
     return server_run(&command, &config);
 }

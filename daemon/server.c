@@ -145,6 +145,7 @@ static void server_reload(struct server *server)
             log_warning("the new %s takes effect only after a restart", setting->key);
     }
     log_set_level((enum log_level)server->config->log_level);
+    config_warn(server->config);
     scheduler_set_limits(server->scheduler, &server->config->limits);
     if (!server->backends.engine_found)
         backends_probe_engine(&server->backends, server->config);

@@ -13,6 +13,10 @@
 /* The arguments that a daemon knows if its Welcome does not say. */
 #define REQUEST_FIRST_ARGUMENTS 47
 
+/* What liblpsd sets aside after the ring for each request that may be in flight, and for one more:
+ * room for a small batch's request, columns and results. It is no part of the protocol. */
+#define REQUEST_SLOT_SIZE ((size_t)8192)
+
 struct request_header {
     uint16_t version;
     uint16_t op;          /* lpsd_op */

@@ -145,6 +145,11 @@ ON_THE_RING(lifetime, a_bad_start_says_why)
         {FLAGS("--socket-group", "no such", "--check-config"), EXIT_USAGE, "no such group"},
         {FLAGS("--backend", "cuda", "--device", "9999"), EXIT_FAILURE, "needs a usable GPU"},
         {FLAGS("--check-config"), EXIT_SUCCESS, "is valid"},
+        {FLAGS("--check-config", "--max-regions", "1"), EXIT_SUCCESS, "warning: max_regions is 1,"},
+        {FLAGS("--check-config", "--max-client-bytes", "16"), EXIT_SUCCESS,
+         "warning: max_client_bytes is 16,"},
+        {FLAGS("--check-config", "--max-mapped-bytes", "2MiB"), EXIT_SUCCESS,
+         "warning: max_mapped_bytes is 2097152,"},
         {FLAGS("--version"), EXIT_SUCCESS, "lpsd " LPSD_VERSION},
         {FLAGS("--help"), EXIT_SUCCESS, "--max-requests N"},
     };

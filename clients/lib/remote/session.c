@@ -3,10 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for a small batch's request, columns and results, which then need no staging area. */
-#define SLOT_SIZE ((size_t)8192)
-
-static_assert(sizeof(struct ring) % RING_LINE == 0 && SLOT_SIZE % RING_LINE == 0,
+static_assert(sizeof(struct ring) % RING_LINE == 0 && REQUEST_SLOT_SIZE % RING_LINE == 0,
               "slots start cache lines");
 
 static uint32_t session_slot_count(const struct remote_session *session)
@@ -32,7 +29,7 @@ static lpsd_code session_share(struct remote_session *session, bool with_ring, u
     if (session->slots == NULL)
         return fault_memory(fault, "a connection");
 
-    size_t size = sizeof(struct ring) + session_slot_count(session) * SLOT_SIZE;
+    size_t size = sizeof(struct ring) + session_slot_count(session) * REQUEST_SLOT_SIZE;
     lpsd_code code = region_open(&session->base, size, NULL, fault);
     if (code == LPSD_OK)
         code = region_join(&session->base, link, deadline, &session->base_id, fault);
@@ -211,8 +208,8 @@ lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu,
                        struct area *area, struct fault *fault)
 {
     struct remote_session *session = slot->session;
-    if (gpu == NULL && bytes <= SLOT_SIZE) {
-        uint64_t offset = sizeof(struct ring) + (size_t)(slot - session->slots) * SLOT_SIZE;
+    if (gpu == NULL && bytes <= REQUEST_SLOT_SIZE) {
+        uint64_t offset = sizeof(struct ring) + (size_t)(slot - session->slots) * REQUEST_SLOT_SIZE;
         *area = (struct area){session->base.data + offset, session->base_id, offset};
         return LPSD_OK;
     }

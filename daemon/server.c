@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/base/clock.h"
@@ -17,7 +18,7 @@
 /* The last part of the drain, in which cancelled requests are answered and clients closed. */
 #define MAX_GRACE_MS 1000
 
-static const int SIGNALS[SERVER_SIGNALS] = {SIGTERM, SIGINT, SIGHUP};
+static const int SIGNALS[SERVER_SIGNALS] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
 
 /* ---- Accepting ---- */
 
@@ -152,10 +153,21 @@ static void server_reload(struct server *server)
     log_info("reloaded the settings");
 }
 
+/* As a container's process 1 the daemon inherits a dead worker's grammar processes. The kernel
+ * gives them to this thread. The workers themselves are children of the grammar service's thread,
+ * which must reap them itself, and __WNOTHREAD leaves them to it. */
+static void orphans_reap(void)
+{
+    while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
+        continue;
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = handle->loop->data;
-    if (number == SIGHUP) {
+    if (number == SIGCHLD) {
+        orphans_reap();
+    } else if (number == SIGHUP) {
         server_reload(server);
     } else if (!server->draining) {
         log_info("stopping: %s", strsignal(number));

@@ -9,7 +9,7 @@
 #include "daemon/scheduler/scheduler.h"
 #include "daemon/systemd.h"
 
-#define SERVER_SIGNALS 3
+#define SERVER_SIGNALS 4
 
 struct server {
     const struct command_line *command;

@@ -261,8 +261,8 @@ static uint64_t spin_plan(struct scheduler *scheduler, uint64_t now)
             list_remove(node);
         } else if (pacer_is_due(&poller->pacer, next, now)) {
             poller_watch(session);
- atomic_store_explicit(&session->link.ring->awaited_at, now, memory_order_relaxed);
- ns = next->window.until - now > ns ? next->window.until - now : ns;
+            atomic_store_explicit(&session->link.ring->awaited_at, now, memory_order_relaxed);
+            ns = next->window.until - now > ns ? next->window.until - now : ns;
         }
     }
     return ns;

@@ -3,7 +3,7 @@
  * A call that the daemon fails is run again on the other side. That is safe because the daemon
  * writes only to the connection's own memory, the seed of an unseeded call is drawn before either
  * side sees it, and constraints are rebuilt from the library's log. Only the reconnecting thread
- * ever waits for a new daemon, and calls return to it once it has the buffers and tokenizers. */
+ * ever waits for a new daemon, and calls return to it once it has the buffers and grammars. */
 #include "clients/lib/fallback.h"
 
 #include <errno.h>

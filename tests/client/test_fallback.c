@@ -223,7 +223,7 @@ TEST_CONNECTED(fallback, constraints_go_on_across_every_change)
 
     fixture_restart();
     fixture_await_daemon();
-    assert_described(sampler, "\"tokenizers\":1,");
+    assert_described(sampler, "\"tokenizers\":1,\"grammars\":1,");
     assert_ok(lpsd_sample(sampler, &batch));
     assert_equal(*token, 'c');
     assert_equal(state_now().calls, 1);

@@ -75,7 +75,7 @@ struct grammar_table {
 /* The tokenizer's handle in `epoch`, which may take loading it again. */
 lpsd_code tokenizer_restore(lpsd_tokenizer *tokenizer, uint32_t epoch, uint64_t deadline,
                             uint64_t *number, struct fault *fault);
-/* Loads the tokenizers in `epoch` before any call needs them there. */
+/* Loads the tokenizers and compiles the grammars in `epoch`, before any call needs them there. */
 lpsd_code grammars_warm(lpsd_sampler *sampler, uint32_t epoch, struct fault *fault);
 
 void tokenizer_hold(lpsd_tokenizer *tokenizer);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "clients/lib/core.h"
-#include "core/base/clock.h"
 
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_tokenizer_source, eos_count)
 
@@ -82,33 +81,6 @@ void tokenizer_release(lpsd_tokenizer *tokenizer)
         handle_close(tokenizer->sampler, &tokenizer->handles[1]);
         tokenizer_free(tokenizer);
     }
-}
-
-/* Holds the next tokenizer that has been opened, or the first after NULL. */
-static lpsd_tokenizer *tokenizer_hold_next(lpsd_sampler *sampler, const lpsd_tokenizer *last)
-{
-    sampler_lock(sampler);
-    lpsd_tokenizer *next =
-        last != NULL ? LIST_NEXT(last, entry) : LIST_FIRST(&sampler->grammars.tokenizers);
-    while (next != NULL && next->vocab == 0)
-        next = LIST_NEXT(next, entry);
-    if (next != NULL)
-        next->users++;
-    sampler_unlock(sampler);
-    return next;
-}
-
-lpsd_code grammars_warm(lpsd_sampler *sampler, uint32_t epoch, struct fault *fault)
-{
-    lpsd_code code = LPSD_OK;
-    for (lpsd_tokenizer *tokenizer = tokenizer_hold_next(sampler, NULL); tokenizer != NULL;) {
-        uint64_t number;
-        code = tokenizer_restore(tokenizer, epoch, NO_DEADLINE, &number, fault);
-        lpsd_tokenizer *next = code == LPSD_OK ? tokenizer_hold_next(sampler, tokenizer) : NULL;
-        tokenizer_release(tokenizer);
-        tokenizer = next;
-    }
-    return code;
 }
 
 void tokenizers_destroy(lpsd_sampler *sampler)

@@ -38,7 +38,8 @@ static bool session_is_fresh(const struct remote_session *session, uint64_t now)
     const struct link *link = &session->link;
     if (now - session->used_at <= RECHECK_AFTER_NS)
         return true;
-    return link->ring != NULL && link_deadline(link, now) - link->ring->awaited_at <= RECHECK_AFTER_NS;
+    return link->ring != NULL &&
+           link_deadline(link, now) - link->ring->awaited_at <= RECHECK_AFTER_NS;
 }
 
 /* The session if it works, with one more user. Needs the sampler's lock. */

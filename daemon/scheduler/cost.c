@@ -5,6 +5,8 @@
 #define POSITION_COST 256
 /* Reads of the row that log-probabilities add: they weigh every token, and count a rank. */
 #define SCORING_PASSES 3
+/* Those that a chain of stages adds, each of which may weigh the row again. */
+#define CHAIN_PASSES 8
 /* An id of a list is a scattered access, and an id that is scored or ranked is also sorted. A GPU
  * spreads both over its threads as it does the logits. */
 #define LIST_ID_COST 16
@@ -26,11 +28,20 @@ static uint64_t longest_list(const lpsd_array *table, bool checked)
     return longest;
 }
 
+/* Whether it is a result that takes the weights or the ranks of a row. */
+static bool argument_scores(const struct argument *argument)
+{
+    return argument->flags & ARGUMENT_RESULT &&
+           (argument->types == BIT(LPSD_F32) || argument->shape == SHAPE_PER_TOKEN ||
+            argument->shape == SHAPE_PER_ID || argument->shape == SHAPE_ROWS);
+}
+
 static uint64_t cost_of(const lpsd_batch *args, uint64_t positions, bool checked, bool on_gpu)
 {
     uint64_t list_ids = 0;
     uint64_t ranked_ids = 0; /* of all positions together */
     bool scores = false;
+    unsigned uses = 0;
     for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
         const lpsd_array *array = batch_argument(args, id);
         if (!array_present(array))
@@ -38,14 +49,17 @@ static uint64_t cost_of(const lpsd_batch *args, uint64_t positions, bool checked
         const struct argument *argument = &argument_table[id];
         if (argument->flags & ARGUMENT_LIST)
             list_ids += longest_list(array, checked);
-        if (argument->flags & ARGUMENT_RESULT && argument->shape != SHAPE_POSITIONS &&
-            argument->shape != SHAPE_OUTPUTS) {
+        uses |= argument->flags;
+        if (argument_scores(argument)) {
             scores = true;
             ranked_ids = array->cols > ranked_ids ? array->cols : ranked_ids;
         }
     }
-    uint64_t passes =
-        1 + array_present(&args->draft_probs) + (scores && !on_gpu ? SCORING_PASSES : 0);
+    uint64_t passes = 1 + array_present(&args->draft_probs) +
+                      (scores && !on_gpu ? SCORING_PASSES : 0) +
+                      (uses & ARGUMENT_CHAIN ? CHAIN_PASSES : 0);
+    if (uses & ARGUMENT_RULE) /* the rules search the history, and make a mask of their own */
+        list_ids *= 2;
     uint64_t position =
         POSITION_COST + passes * args->logits.cols + list_ids * (on_gpu ? 1 : LIST_ID_COST);
     return positions * position + ranked_ids * (on_gpu ? 1 : RANKED_ID_COST);

@@ -35,6 +35,9 @@ Test(fairness, a_row_costs_more_with_each_thing_that_it_asks_for)
                       argument_name(id));
     }
     task = task_of(VOCAB);
+    task.args.typical_p = lpsd_real(0.9);
+    cr_expect_gt(output_cost(&task, false), 4 * plain);
+    task = task_of(VOCAB);
     task.positions = 4;
     cr_expect_eq(output_cost(&task, false), 4 * plain);
 }

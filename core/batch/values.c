@@ -84,25 +84,44 @@ static lpsd_code check_mask_rows(const struct task *task, struct fault *fault)
     return LPSD_OK;
 }
 
-/* A mask with a 0 or a 1 for each token would read as packed words, and allow other tokens. */
-static lpsd_code check_mask_packed(const struct task *task, struct fault *fault)
+/* Whether the rows in use hold only 0 and 1, with a 1 past the first word, which means the same
+ * packed or not. It looks at no more words than the widest row has tokens. */
+static bool mask_holds_flags(const struct task *task)
 {
-    const lpsd_array *mask = &task->args.bitmask;
-    uint32_t vocab = task->args.logits.cols;
-    if (!array_present(mask) || mask->cols < vocab)
-        return LPSD_OK;
-    bool unpacked = mask->place == LPSD_CUDA && mask->cols == vocab && vocab > 32;
-    uint32_t rows = on_host(mask) ? min_u32(mask->rows, LPSD_MAX_VOCAB / vocab) : 0;
-    for (uint32_t row = 0; row < rows; row++) {
+    const lpsd_batch *args = &task->args;
+    uint32_t vocab = args->logits.cols;
+    uint32_t rows_left = LPSD_MAX_VOCAB / vocab;
+    bool flagged = false;
+    for (uint32_t at = 0; at < task->count * task->positions && rows_left > 0; at++) {
+        uint32_t output = at / task->positions;
+        uint32_t position = at % task->positions;
+        int64_t row = task_logits_row(task, output, position);
+        row =
+            is_skipped(task, output) ? -1 : array_integer(&args->mask_rows, output, position, row);
+        if (row < 0 || row >= args->bitmask.rows)
+            continue;
+        rows_left--;
         for (uint32_t col = 0; col < vocab; col++) {
-            uint64_t word = array_bits(mask, row, col, 0);
+            uint64_t word = array_bits(&args->bitmask, (uint32_t)row, col, 0);
             if (word > 1)
-                return LPSD_OK;
-            /* The first word means the same either way. */
-            unpacked |= word == 1 && col > 0;
+                return false;
+            flagged |= word == 1 && col > 0;
         }
     }
-    if (!unpacked)
+    return flagged;
+}
+
+/* A mask with a 0 or a 1 for each token would read as packed words, and allow other tokens. Where
+ * the host cannot read it, only its width can tell. */
+static lpsd_code check_mask_packed(const struct task *task, struct fault *fault)
+{
+    const lpsd_batch *args = &task->args;
+    uint32_t vocab = args->logits.cols;
+    if (!array_present(&args->bitmask) || args->bitmask.cols < vocab)
+        return LPSD_OK;
+    bool readable = on_host(&args->bitmask) && args->rows.place != LPSD_CUDA &&
+                    args->mask_rows.place != LPSD_CUDA && args->cu_rows.place != LPSD_CUDA;
+    if (readable ? !mask_holds_flags(task) : args->bitmask.cols > vocab || vocab <= 32)
         return LPSD_OK;
     return refuse(fault,
                   "bitmask has a number for each token, so it is not packed; give %u words of 32 "

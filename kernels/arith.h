@@ -48,6 +48,14 @@ PORTABLE double natural_log(double x)
     return exponent * LN_2 + 2 * s * sum;
 }
 
+/* log2((1 + s) / (1 - s)) / s for z = s * s and s up to 1/3: a series of positive terms. */
+PORTABLE float log2_series(float z)
+{
+    float sum = fmaf(z, fmaf(z, 0x1.c68f56p-3F, 0x1.0c9a84p-2F), 0x1.484b14p-2F);
+    sum = fmaf(z, fmaf(z, sum, 0x1.a61762p-2F), 0x1.2776c6p-1F);
+    return fmaf(z, fmaf(z, sum, 0x1.ec709ep-1F), 0x1.715476p+1F);
+}
+
 /* log2 p is whole - part plus a constant. Both are on grids, so their differences are exact. */
 struct split_log {
     float whole;
@@ -59,13 +67,8 @@ PORTABLE struct split_log split_log2(float p)
     bool subnormal = p < FLT_MIN;
     uint32_t bits = float_bits(p * (subnormal ? 0x1p24F : 1.0F));
     float m = float_from_bits((bits & 0x007FFFFFU) | 0x3F800000U);
-    /* log2(2 / m) = 2 atanh(s) / ln 2, a series of positive terms. */
-    float s = (2 - m) / (2 + m);
-    float z = s * s;
-    float sum = fmaf(z, fmaf(z, 0x1.c68f56p-3F, 0x1.0c9a84p-2F), 0x1.484b14p-2F);
-    sum = fmaf(z, fmaf(z, sum, 0x1.a61762p-2F), 0x1.2776c6p-1F);
-    sum = fmaf(z, fmaf(z, sum, 0x1.ec709ep-1F), 0x1.715476p+1F);
-    float part = fmaf(s, sum, 1);
+    float s = (2 - m) / (2 + m); /* so that (1 + s) / (1 - s) = 2 / m */
+    float part = fmaf(s, log2_series(s * s), 1);
     struct split_log log = {(float)((int32_t)(bits >> 23) - (subnormal ? 24 : 0)),
                             part < 2 ? part : 2};
     return log;

@@ -9,6 +9,9 @@ enum rng_purpose {
     RNG_DRAW,
     RNG_ACCEPT,
     RNG_RESIDUAL,
+    RNG_RACE_GROUP,
+    RNG_RACE_LEADER,
+    RNG_RACE_TOKEN,
     RNG_XTC
 };
 

@@ -2,6 +2,7 @@
 #ifndef LPSD_FILTERS_H
 #define LPSD_FILTERS_H
 
+#include "kernels/arith.h"
 #include "kernels/row.h"
 
 /* Each of these filters keeps a prefix of the ranking, so together they keep the shortest, and
@@ -36,6 +37,11 @@ PORTABLE struct filter_plan filter_plan_of(const struct row *row)
         plan.min_p_in_base = row->order == LPSD_ORDER_VLLM;
     }
     return plan;
+}
+
+PORTABLE uint64_t filter_plan_need(const struct filter_plan *plan, uint64_t base)
+{
+    return top_p_need(plan->top_p, plan->top_p_rule, base);
 }
 
 /* The arguments that needs_whole_row accounts for. Any other gets the whole row whenever it is

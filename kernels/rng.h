@@ -15,17 +15,23 @@ enum rng_purpose {
     RNG_XTC
 };
 
+#define PHILOX_ROUNDS 10
+#define PHILOX_LEFT 0xD2511F53U
+#define PHILOX_RIGHT 0xCD9E8D57U
+#define PHILOX_STEP0 0x9E3779B9U
+#define PHILOX_STEP1 0xBB67AE85U
+
 PORTABLE void philox4x32(uint32_t words[4], uint32_t key0, uint32_t key1)
 {
-    for (int round = 0; round < 10; round++) {
-        uint64_t left = (uint64_t)0xD2511F53U * words[0];
-        uint64_t right = (uint64_t)0xCD9E8D57U * words[2];
+    for (int round = 0; round < PHILOX_ROUNDS; round++) {
+        uint64_t left = (uint64_t)PHILOX_LEFT * words[0];
+        uint64_t right = (uint64_t)PHILOX_RIGHT * words[2];
         words[0] = (uint32_t)(right >> 32) ^ words[1] ^ key0;
         words[1] = (uint32_t)right;
         words[2] = (uint32_t)(left >> 32) ^ words[3] ^ key1;
         words[3] = (uint32_t)left;
-        key0 += 0x9E3779B9U;
-        key1 += 0xBB67AE85U;
+        key0 += PHILOX_STEP0;
+        key1 += PHILOX_STEP1;
     }
 }
 

@@ -42,9 +42,8 @@ const struct view *list_best(struct cpu_worker *worker, const struct view *view)
     return list_finish(worker, min_u32(found, 1));
 }
 
-/* Hides the values below `threshold`, and those equal to it from `ties_end` on. */
-static const struct view *trim(struct cpu_worker *worker, const struct view *view, float threshold,
-                               uint32_t ties_end)
+const struct view *compact_by_trim(struct cpu_worker *worker, const struct view *view,
+                                   float threshold, uint32_t ties_end)
 {
     struct view *out = view == &worker->list ? &worker->list : &worker->trimmed;
     struct view trimmed = *view;
@@ -91,7 +90,7 @@ const struct view *compact_to_threshold(struct cpu_worker *worker, const struct 
 {
     if (threshold == LOWEST_VALUE)
         return view;
-    return estimate_many(view, threshold) ? trim(worker, view, threshold, view->len)
+    return estimate_many(view, threshold) ? compact_by_trim(worker, view, threshold, view->len)
                                           : list_from(worker, view, threshold);
 }
 
@@ -101,6 +100,6 @@ const struct view *compact_to_cutoff(struct cpu_worker *worker, const struct vie
     bool listed = view->tiles > 1 && cutoff.count <= view->len / LISTED_SHARE;
     /* A threshold alone cannot part ties, so a list is then gathered through a trim. */
     if (!listed || cutoff.ties < cutoff.equal)
-        view = trim(worker, view, cutoff.value, find_ties_end(view, cutoff));
+        view = compact_by_trim(worker, view, cutoff.value, find_ties_end(view, cutoff));
     return listed ? list_from(worker, view, cutoff.value) : view;
 }

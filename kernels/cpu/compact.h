@@ -13,6 +13,11 @@ const struct view *compact_to_threshold(struct cpu_worker *worker, const struct 
 const struct view *compact_to_cutoff(struct cpu_worker *worker, const struct view *view,
                                      struct cutoff cutoff);
 
+/* This always trims: it hides the values below `threshold`, and those equal to it from the index
+ * `ties_end` on. */
+const struct view *compact_by_trim(struct cpu_worker *worker, const struct view *view,
+                                   float threshold, uint32_t ties_end);
+
 /* These always list: the tokens from `threshold` up, and the first of the best. */
 const struct view *list_from(struct cpu_worker *worker, const struct view *view, float threshold);
 const struct view *list_best(struct cpu_worker *worker, const struct view *view);

@@ -18,6 +18,11 @@ struct kept {
     struct total weight;
 };
 
+static inline struct kept kept_unknown(const struct cpu_worker *worker)
+{
+    return (struct kept){&worker->row, TOTAL_UNKNOWN};
+}
+
 /* Gives NO_TOKEN if weight within the error bound could change the token. */
 int32_t draw_kept(struct cpu_worker *worker, struct kept kept, const struct weigher *weigher,
                   uint64_t random);

@@ -1,6 +1,7 @@
 /* The passes over a view. The build compiles this file once for each instruction set. */
 #include "kernels/cpu/passes_gather.h"
 #include "kernels/cpu/passes_mask.h"
+#include "kernels/cpu/passes_race.h"
 #include "kernels/cpu/passes_rough.h"
 #include "kernels/cpu/passes_span.h"
 #include "kernels/cpu/passes_split.h"
@@ -15,6 +16,7 @@ const struct cpu_ops ISA_SYMBOL = {
     .weigh_roughly = view_weigh_roughly,
     .gather = view_gather,
     .split = view_split,
+    .race = view_race,
     .top = span_top,
     .count = span_count,
     .mass = span_mass,

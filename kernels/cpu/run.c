@@ -4,6 +4,7 @@
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/load.h"
 #include "kernels/cpu/logprobs.h"
+#include "kernels/cpu/race_draw.h"
 #include "kernels/cpu/speculate.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/cpu/truncate.h"
@@ -60,10 +61,13 @@ static void write_kept(struct position pos, const struct view *kept)
         kept_store(task, pos.output, pos.depth, count, -1);
 }
 
-/* Draws from what the filters keep, and makes an estimate exact only if the token depends on it. */
+/* Draws from what the filters keep, which it finds exactly only if the token depends on that. */
 static int32_t draw_row(struct cpu_worker *worker, const struct row *row, struct kept *kept,
                         const struct weigher *weigher)
 {
+    if (row->draw == LPSD_DRAW_RACE && !row_greedy(row))
+        return race_draw(worker, row, kept);
+    *kept = truncate_estimate(worker, row);
     uint64_t random = row_random(row, RNG_DRAW);
     int32_t token = draw_kept(worker, *kept, weigher, random);
     if (token != NO_TOKEN || kept->weight.error == 0)
@@ -80,7 +84,7 @@ static lpsd_status sample_position(struct cpu_worker *worker, struct position po
     lpsd_status status = open_row(worker, pos, &row);
     if (status != LPSD_ROW_OK)
         return status;
-    struct kept kept = truncate_estimate(worker, &row);
+    struct kept kept = kept_unknown(worker);
     struct weigher weigher =
         weigher_make(worker->row.best, filter_plan_of(&row).draw_temperature, row.probs);
 
@@ -140,9 +144,7 @@ static lpsd_status run_score(struct cpu_worker *worker, struct position pos)
         logprobs_clear(pos);
         return status;
     }
-    struct kept kept = {&worker->row, {0, 0}};
-    if (row.logprobs_mode == LPSD_LOGPROBS_PROCESSED)
-        kept = truncate_estimate(worker, &row);
+    struct kept kept = kept_unknown(worker);
     logprobs_write(worker, pos, &row, &kept, NO_TOKEN);
     return LPSD_ROW_OK;
 }

@@ -16,6 +16,10 @@
 #define MOST_ROUGH (WEIGHT_OF_BEST / 4)
 #define MOST_HEAVY (WEIGHT_OF_BEST * 16)
 
+/* A row's peak is the tiles within this many bits of its best, if at most one in PEAK_SHARE is. */
+#define PEAK_BITS_BELOW 10
+#define PEAK_SHARE 4
+
 float value_below_best(const struct weigher *weigher, int bits_below)
 {
     float steps = (float)bits_below * weigher->temperature;
@@ -51,6 +55,16 @@ uint64_t total_exact(struct cpu_worker *worker, const struct view *view,
                      const struct weigher *weigher)
 {
     return weigh_from(worker, view, weigher, LOWEST_VALUE);
+}
+
+struct total total_of_peak(struct cpu_worker *worker, const struct view *view,
+                           const struct weigher *weigher)
+{
+    float threshold = value_below_best(weigher, PEAK_BITS_BELOW);
+    if (view->ops->count(view->maxima, view->tiles, threshold) > view->tiles / PEAK_SHARE)
+        return TOTAL_UNKNOWN;
+    uint64_t error = TILE * light_maxima(worker, view, weigher, threshold);
+    return (struct total){weigh_from(worker, view, weigher, threshold), error};
 }
 
 static bool weighs_roughly(const struct weigher *weigher)

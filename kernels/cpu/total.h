@@ -10,12 +10,18 @@ struct total {
     uint64_t error;
 };
 
-/* Both fill view->sums. The estimate gives low-mass tiles a lower bound, if that saves much. Its
+#define TOTAL_UNKNOWN ((struct total){0, WEIGHT_OF_BEST * LPSD_MAX_VOCAB})
+
+/* These fill view->sums. The estimate gives low-mass tiles a lower bound, if that saves much. Its
  * caller must show that no total within the bounds changes the result, or else weigh exactly. */
 uint64_t total_exact(struct cpu_worker *worker, const struct view *view,
                      const struct weigher *weigher);
 struct total total_estimate(struct cpu_worker *worker, const struct view *view,
                             const struct weigher *weigher);
+
+/* Wide bounds from the few heaviest tiles and the others' maxima; unknown if the view is flat. */
+struct total total_of_peak(struct cpu_worker *worker, const struct view *view,
+                           const struct weigher *weigher);
 
 /* About the value that weighs 2^-bits_below of the best. No result rests on its accuracy. */
 float value_below_best(const struct weigher *weigher, int bits_below);

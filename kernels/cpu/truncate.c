@@ -78,11 +78,6 @@ static uint64_t list_enough(struct cpu_worker *worker, const struct view *view, 
     return threshold > LOWEST_VALUE ? list_meeting(worker, view, goal, threshold) : 0;
 }
 
-static uint64_t need_of(const struct filter_plan *plan, uint64_t base)
-{
-    return top_p_need(plan->top_p, plan->top_p_rule, base);
-}
-
 /* Truncates a weighed view at top_p of `base`. The view's weight is an estimate only if it is
  * itself the base.
  *
@@ -98,7 +93,7 @@ static struct kept truncate_top_p(struct cpu_worker *worker, struct kept from,
 {
     const struct view *view = from.view;
     uint64_t weight = from.weight.low;
-    struct goal goal = {weigher, need_of(plan, base.low)};
+    struct goal goal = {weigher, filter_plan_need(plan, base.low)};
     /* Another filter may already have cut higher up. */
     if (weight < goal.need)
         return from;
@@ -111,11 +106,11 @@ static struct kept truncate_top_p(struct cpu_worker *worker, struct kept from,
          * draw that lands on one could not be decided. Weighing exactly now saves a second try. */
         weight = total_exact(worker, view, weigher);
         base = (struct total){weight, 0};
-        goal.need = need_of(plan, weight);
+        goal.need = filter_plan_need(plan, weight);
     }
     struct cutoff cutoff = select_cutoff(worker, view, goal, weight);
 
-    uint64_t most_need = need_of(plan, base.low + base.error);
+    uint64_t most_need = filter_plan_need(plan, base.low + base.error);
     uint64_t last = weigh(weigher, cutoff.value);
     uint64_t error =
         base.error > 0 && cutoff.measure < most_need ? most_need - cutoff.measure + last : 0;

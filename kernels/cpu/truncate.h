@@ -7,7 +7,7 @@
 
 /* The tokens of worker->row that the row's filters keep. There are none only if the row changed
  * under us. truncate_estimate may rest on an estimate of the row's weight, and miss a few kept
- * tokens within its error bound. truncate_settle then makes the result exact. */
+ * tokens within its error bound. truncate_settle makes that, or kept_unknown, exact. */
 struct kept truncate_estimate(struct cpu_worker *worker, const struct row *row);
 const struct view *truncate_settle(struct cpu_worker *worker, const struct row *row,
                                    struct kept *kept);

@@ -3,7 +3,7 @@
 #ifndef LPSD_CPU_VIEW_H
 #define LPSD_CPU_VIEW_H
 
-#include "kernels/arith.h"
+#include "kernels/race.h"
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -39,6 +39,12 @@ struct split {
     uint32_t greater;
     uint32_t equal;
     uint32_t lesser; /* counting only those that were asked for */
+};
+
+/* A token of a view. The index is the view's length if there is none. */
+struct winner {
+    uint32_t index;
+    float value;
 };
 
 struct view {
@@ -89,6 +95,9 @@ struct cpu_ops {
     /* Counts the named tiles' values about a pivot. The lesser from `low` up go to a span. */
     struct split (*split)(const struct view *view, const uint32_t *tiles, uint32_t count, float low,
                           float pivot, float *out);
+    /* The winner of the race. `bounds` and `tiles` are scratch spans with room for each tile. */
+    struct winner (*race)(const struct view *view, const struct race *race, float *bounds,
+                          uint32_t *tiles);
 
     /* Of a span. top gives NaN if it holds one. */
     float (*top)(const float *x, uint32_t len);

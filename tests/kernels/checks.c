@@ -12,6 +12,9 @@
 #define PINNED_RESULTS UINT64_C(0xA0D3A810E73E3D3F)
 #define PINNED_WEIGHTS UINT64_C(0xC439529FC6D2120A)
 
+#define PINNED_RACES UINT64_C(0x576226592B67DA93)
+#define PINNED_SCORES UINT64_C(0xCFDE1D99281E1369)
+
 #define PINNED_TRIALS 60
 #define SWEEP_VOCAB 262144
 
@@ -133,18 +136,31 @@ bool check_long_rows(uint64_t first, uint64_t end, struct fault *why)
     return check_trials(make_long_trial, LPSD_OP_SAMPLE, first, end, why);
 }
 
-static uint64_t hash_results(const struct cpu_ops *ops, void (*disturb)(void), void (*settle)(void))
+static uint64_t hash_trials(const struct cpu_ops *ops, bool races, void (*disturb)(void),
+                            void (*settle)(void))
 {
     uint64_t hash = HASH_START;
     for (uint64_t seed = 0; seed < PINNED_TRIALS; seed++) {
         struct trial trial;
         lpsd_op op = (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY);
         frozen_trial_make(&trial, seed, op, op == LPSD_OP_VERIFY ? 2 : 4, trial_vocab(seed));
+        if (races && op_draws(op))
+            trial.task.args.draw = lpsd_integer(LPSD_DRAW_RACE);
         run(ops, &trial.task, disturb, settle);
         hash = trial_hash(&trial, hash);
         trial_free(&trial);
     }
     return hash;
+}
+
+static uint64_t hash_results(const struct cpu_ops *ops, void (*disturb)(void), void (*settle)(void))
+{
+    return hash_trials(ops, false, disturb, settle);
+}
+
+static uint64_t hash_races(const struct cpu_ops *ops, void (*disturb)(void), void (*settle)(void))
+{
+    return hash_trials(ops, true, disturb, settle);
 }
 
 /* Each row steps evenly through the floats between two values. */
@@ -211,4 +227,57 @@ bool check_pinned_results(void (*disturb)(void), void (*settle)(void), struct fa
 bool check_pinned_weights(void (*disturb)(void), void (*settle)(void), struct fault *why)
 {
     return check_pinned(hash_weights, PINNED_WEIGHTS, disturb, settle, why);
+}
+
+/* Tokens hardly show the last bits of a score, so the scores are pinned too. */
+static uint64_t hash_scores(void)
+{
+    struct dice dice = {0, 0};
+    uint64_t hash = HASH_START;
+    for (uint32_t round = 0; round < 20000; round++) {
+        float temperature = (float)DICE_PICK(&dice, 1e-42, 0.05, 0.8, 1, 1.7, 1e37);
+        struct race race =
+            race_make(dice_bits(&dice), ~(uint64_t)round, round % 3, temperature, round % 5 == 0);
+        uint32_t id = dice_below(&dice, LPSD_MAX_VOCAB);
+        uint32_t word = race_word(&race, RNG_RACE_GROUP, id / RACE_GROUP) >> round % 32;
+        struct race_leader leader = race_leader_of(&race, id / RACE_GROUP, word);
+        float logit = race_logit(&race, (float)(dice_normal(&dice) * 9));
+        hash = hash_add(hash, race_score(&race, logit, race_leader_noise(leader)) + leader.id);
+        hash = hash_add(hash, race_score(&race, logit, race_noise(&race, leader, id)));
+    }
+    return hash;
+}
+
+bool check_pinned_races(void (*disturb)(void), void (*settle)(void), struct fault *why)
+{
+    uint64_t hash = hash_scores();
+    fault_format(why, LPSD_INTERNAL_ERROR, "the scores hash to %#" PRIx64, hash);
+    return hash == PINNED_SCORES && check_pinned(hash_races, PINNED_RACES, disturb, settle, why);
+}
+
+bool check_rare_rate(double probability, uint32_t vocab, uint32_t draws, struct fault *why)
+{
+    const struct cpu_ops *ops;
+    uint16_t *logits = calloc(vocab, sizeof *logits);
+    int32_t *tokens = calloc(draws, sizeof *tokens);
+    if (!logits || !tokens || cpu_ops_find(NULL, &ops, why))
+        abort();
+    logits[0] = 0x3F80; /* 1 in bf16, over zeros */
+    struct task task = {.op = LPSD_OP_SAMPLE,
+                        .args = {.logits = lpsd_table(logits, LPSD_BF16, draws, vocab),
+                                 .temperature = lpsd_real(-1 / natural_log(probability)),
+                                 .draw = lpsd_integer(LPSD_DRAW_RACE),
+                                 .tokens = lpsd_results(tokens, LPSD_I32, draws, 1)}};
+    task.args.logits.stride = 0;
+    if (task_check(&task, why))
+        abort();
+    run(ops, &task, NULL, NULL);
+    uint32_t rare = 0;
+    for (uint32_t i = 0; i < draws; i++)
+        rare += tokens[i] > 0;
+    free(logits);
+    free(tokens);
+    double expected = draws * (1 - 1 / (1 + (vocab - 1) * probability));
+    fault_format(why, LPSD_INTERNAL_ERROR, "%u rare tokens won, not %.0f", rare, expected);
+    return fabs(rare - expected) < 4 * sqrt(expected);
 }

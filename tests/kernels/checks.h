@@ -26,5 +26,10 @@ bool check_long_rows(uint64_t first, uint64_t end, struct fault *why);
  * and `settle`, unless NULL, are called around each run of the kernels. */
 bool check_pinned_results(void (*disturb)(void), void (*settle)(void), struct fault *why);
 bool check_pinned_weights(void (*disturb)(void), void (*settle)(void), struct fault *why);
+bool check_pinned_races(void (*disturb)(void), void (*settle)(void), struct fault *why);
+
+/* One token races against others that are each `probability` times as likely, and they win as often
+ * as they should, within four standard deviations. */
+bool check_rare_rate(double probability, uint32_t vocab, uint32_t draws, struct fault *why);
 
 #endif

@@ -16,6 +16,7 @@
 #include <simde/x86/avx512/cmp.h>
 #include <simde/x86/avx512/compress.h>
 #include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/mul.h>
 #include <simde/x86/avx512/roundscale.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/test.h>
@@ -75,6 +76,7 @@ static inline int32_t emulated_reduce_add(emulated_words x)
 #undef _mm512_scalef_ps
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi32_ps
 #undef _mm512_cvtps_epi32
 #undef _mm512_reduce_max_ps
 #undef _mm512_reduce_add_epi32
@@ -82,6 +84,7 @@ static inline int32_t emulated_reduce_add(emulated_words x)
 #define _mm512_scalef_ps emulated_scalef
 #define _mm512_cvtph_ps(x) LANE_BY_LANE(__m512, f16_to_float(((emulated_halves)(x))[lane]))
 #define _mm512_cvtepu16_epi32(x) LANE_BY_LANE(emulated_words, ((emulated_halves)(x))[lane])
+#define _mm512_cvtepi32_ps(x) LANE_BY_LANE(__m512, (float)(int32_t)((emulated_words)(x))[lane])
 #define _mm512_cvtps_epi32 emulated_round
 #define _mm512_reduce_max_ps emulated_reduce_max
 #define _mm512_reduce_add_epi32(x) emulated_reduce_add((emulated_words)(x))

@@ -167,6 +167,24 @@ static int64_t draw(const struct row *row, const uint64_t *weights, enum rng_pur
     return id;
 }
 
+/* Every kept token gets its noise. */
+static int64_t race_winner(const struct row *row, struct ranked_row kept)
+{
+    struct race race = race_make(row->seed, row->offset, row->stream, row->temperature, row->probs);
+    uint64_t best = 0;
+    uint32_t winner = 0;
+    for (uint32_t i = 0; i < kept.count; i++) {
+        uint32_t id = kept.entries[i].id;
+        uint64_t score =
+            race_score(&race, race_logit(&race, kept.entries[i].value), plain_noise(&race, id));
+        if (score > best || (score == best && id < winner)) {
+            best = score;
+            winner = id;
+        }
+    }
+    return winner;
+}
+
 /* Returns -1 for BAD_VALUE. */
 static int64_t judge_draft(const struct row *row, const uint64_t *p, struct row drafter,
                            int64_t draft, bool *accepted)
@@ -291,7 +309,8 @@ static lpsd_status sample_position(const struct task *task, uint32_t output, uin
     if (status == LPSD_ROW_OK) {
         uint64_t *p = weights_by_id(&row, kept, row_greedy(&row) ? 1 : row.temperature);
         int64_t draft = task_draft(task, output, position);
-        int64_t token = draw(&row, p, RNG_DRAW);
+        bool races = row.draw == LPSD_DRAW_RACE && !row_greedy(&row);
+        int64_t token = races ? race_winner(&row, kept) : draw(&row, p, RNG_DRAW);
         *next = task_child(task, output, position, token);
         const lpsd_array *q = &task->args.draft_probs;
         if (draft != -1 && array_present(q)) {

@@ -6,6 +6,9 @@
 #include "tests/kernels/checks.h"
 #include "tests/kernels/float_modes.h"
 
+/* Only a run of this many seeds has time to wait for tokens of probability 1e-9. */
+#define LONG_RUN 1000
+
 static int passed, failed;
 
 static void count(bool holds, const struct fault *why)
@@ -31,6 +34,9 @@ int main(int argc, char **argv)
     count(check_pinned_weights(NULL, NULL, &why), &why);
     count(check_pinned_results(round_up_and_flush, restore_float_mode, &why), &why);
     count(check_pinned_weights(round_up_and_flush, restore_float_mode, &why), &why);
+    count(check_pinned_races(round_up_and_flush, restore_float_mode, &why), &why);
+    if (seeds >= LONG_RUN)
+        count(check_rare_rate(1e-9, 262144, 400000, &why), &why);
     printf("%d passed, %d failed\n", passed, failed);
     return failed != 0;
 }

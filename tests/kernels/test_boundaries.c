@@ -3,6 +3,7 @@
 #include "core/batch/array.h"
 #include "tests/kernels/checks.h"
 #include "tests/kernels/dice.h"
+#include "tests/kernels/reference.h"
 #include "tests/kernels/run.h"
 #include "tests/kernels/trial_rows.h"
 
@@ -94,7 +95,24 @@ static void aim(const struct peaked_row *row, uint64_t seed, int32_t *streams, i
     }
 }
 
-static void expect_oracles_tokens(bool with_top_p)
+/* The winner among the tokens that top_p kept, for each stream. */
+static void race_kept(const struct peaked_row *row, uint64_t seed, const int32_t *streams,
+                      int32_t *tokens)
+{
+    for (uint32_t i = 0; i < DRAWS; i++) {
+        struct race race = race_make(seed, 0, (uint32_t)streams[i], row->temperature, false);
+        uint64_t best = 0;
+        for (uint32_t rank = 0; rank < HEAVY && row->weights[row->heavy[rank]] > 0; rank++) {
+            uint32_t id = row->heavy[rank];
+            uint64_t score =
+                race_score(&race, logit_at(row->logits, row->type, id), plain_noise(&race, id));
+            tokens[i] = score > best ? (int32_t)id : tokens[i];
+            best = score > best ? score : best;
+        }
+    }
+}
+
+static void expect_oracles_tokens(bool with_top_p, lpsd_draw draw)
 {
     static struct peaked_row row;
     const struct cpu_ops *isas[MOST_ISAS];
@@ -106,12 +124,15 @@ static void expect_oracles_tokens(bool with_top_p)
         float top_p = with_top_p ? apply_top_p(&row, &dice, rule) : 1;
         int32_t rows[DRAWS] = {0}, streams[DRAWS], expected[DRAWS], tokens[DRAWS];
         aim(&row, seed, streams, expected);
+        if (draw == LPSD_DRAW_RACE)
+            race_kept(&row, seed, streams, expected);
         run_batch_on(isas[seed % count], LPSD_OP_SAMPLE,
                      (lpsd_batch){.logits = lpsd_table(row.logits, row.type, 1, VOCAB),
                                   .rows = lpsd_column(rows, LPSD_I32, DRAWS),
                                   .temperature = lpsd_real(row.temperature),
                                   .top_p = lpsd_real(top_p),
                                   .top_p_rule = lpsd_integer(rule),
+                                  .draw = lpsd_integer(draw),
                                   .seed = lpsd_integer((int64_t)seed),
                                   .stream = lpsd_column(streams, LPSD_I32, DRAWS),
                                   .tokens = lpsd_results(tokens, LPSD_I32, DRAWS, 1)});
@@ -121,10 +142,15 @@ static void expect_oracles_tokens(bool with_top_p)
 
 Test(boundaries, a_draw_beside_a_heavy_token_is_exact)
 {
-    expect_oracles_tokens(false);
+    expect_oracles_tokens(false, LPSD_DRAW_CDF);
 }
 
 Test(boundaries, a_top_p_within_an_ulp_of_a_prefix_is_exact)
 {
-    expect_oracles_tokens(true);
+    expect_oracles_tokens(true, LPSD_DRAW_CDF);
+}
+
+Test(boundaries, a_race_under_such_a_top_p_is_exact)
+{
+    expect_oracles_tokens(true, LPSD_DRAW_RACE);
 }

@@ -52,7 +52,7 @@ static double chi_square(const float *logits, double temperature)
 static const float flat[VOCAB];
 static const float sloped[VOCAB] = {0, 1, 2, 3, 0.5F, -1, 2.5F, 0, 1, 1, -0.5F, 2, 0, 3, 1, 0.25F};
 
-Test(draws, follow_the_distribution_along_each_counter)
+static void expect_the_distribution_along_each_counter(lpsd_draw draw)
 {
     const float *rows[] = {flat, sloped};
     const size_t counters[] = {ARGUMENT_ID(offset), ARGUMENT_ID(seed), ARGUMENT_ID(stream)};
@@ -61,6 +61,7 @@ Test(draws, follow_the_distribution_along_each_counter)
             lpsd_batch batch = {.logits = repeated(rows[row], LPSD_F32, DRAWS, VOCAB),
                                 .temperature = lpsd_real(0.8),
                                 .stream = lpsd_integer(0),
+                                .draw = lpsd_integer(draw),
                                 .tokens = token_table(DRAWS, 1)};
             *batch_argument(&batch, counters[counter]) = count_up();
             run_batch(LPSD_OP_SAMPLE, batch);
@@ -68,6 +69,16 @@ Test(draws, follow_the_distribution_along_each_counter)
         }
     }
     cr_assert_gt(chi_square(sloped, 0.85), CHI_SQUARE_LIMIT, "a wrong temperature goes unnoticed");
+}
+
+Test(draws, follow_the_distribution_along_each_counter)
+{
+    expect_the_distribution_along_each_counter(LPSD_DRAW_CDF);
+}
+
+Test(draws, races_follow_the_distribution_along_each_counter)
+{
+    expect_the_distribution_along_each_counter(LPSD_DRAW_RACE);
 }
 
 Test(draws, verification_keeps_the_targets_distribution)

@@ -55,6 +55,11 @@ Test(isas, weights_are_pinned)
     cr_assert(check_pinned_weights(NULL, NULL, &why), "%s", why.message);
 }
 
+Test(isas, races_are_pinned_in_any_float_mode)
+{
+    cr_assert(check_pinned_races(round_up_and_flush, restore_float_mode, &why), "%s", why.message);
+}
+
 Test(isas, the_callers_float_mode_changes_nothing)
 {
     cr_assert(check_pinned_results(round_up_and_flush, restore_float_mode, &why), "%s",

@@ -10,6 +10,8 @@
 void trial_make(struct trial *trial, uint64_t seed, lpsd_op op, uint32_t outputs, uint32_t vocab)
 {
     frozen_trial_make(trial, seed, op, outputs, vocab);
+    if (op != LPSD_OP_APPLY_TOKEN_BITMASK)
+        INTEGER_COLUMN(trial, draw, outputs, LPSD_DRAW_CDF, LPSD_DRAW_RACE);
     trial_add_serving(trial);
     trial_check(trial);
 }

@@ -51,6 +51,19 @@ static inline ivec vec_round(vec x)
     return (ivec)_mm256_cvtps_epi32(x);
 }
 
+static inline vec vec_from_integers(ivec x)
+{
+    return _mm256_cvtepi32_ps((__m256i)x);
+}
+
+static inline ivec ivec_multiply(ivec x, uint32_t factor, ivec *high)
+{
+    __m256i even = _mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+    __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)x, 32), _mm256_set1_epi64x(factor));
+    *high = (ivec)_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xB1), odd, 0xAA);
+    return (ivec)_mm256_blend_epi32(even, _mm256_shuffle_epi32(odd, 0xB1), 0xAA);
+}
+
 static inline vec vec_scale(vec x, vec whole)
 {
     return (vec)((ivec)x + (vec_round(whole) << 23));

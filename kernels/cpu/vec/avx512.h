@@ -53,6 +53,20 @@ static inline ivec vec_round(vec x)
     return (ivec)_mm512_cvtps_epi32(x);
 }
 
+static inline vec vec_from_integers(ivec x)
+{
+    return _mm512_cvtepi32_ps((__m512i)x);
+}
+
+static inline ivec ivec_multiply(ivec x, uint32_t factor, ivec *high)
+{
+    typedef uint64_t pairs __attribute__((vector_size(64)));
+    pairs even = (pairs)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
+    pairs odd = (pairs)_mm512_mul_epu32((__m512i)((pairs)x >> 32), _mm512_set1_epi64(factor));
+    *high = (ivec)_mm512_mask_blend_ps(0xAAAA, (vec)(even >> 32), (vec)odd);
+    return (ivec)_mm512_mask_blend_ps(0xAAAA, (vec)even, (vec)(odd << 32));
+}
+
 static inline vec vec_scale(vec x, vec whole)
 {
     return _mm512_scalef_ps(x, whole);

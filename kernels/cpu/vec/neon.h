@@ -47,6 +47,19 @@ static inline ivec vec_round(vec x)
     return vreinterpretq_u32_s32(vcvtnq_s32_f32(x));
 }
 
+static inline vec vec_from_integers(ivec x)
+{
+    return vcvtq_f32_s32(vreinterpretq_s32_u32(x));
+}
+
+static inline ivec ivec_multiply(ivec x, uint32_t factor, ivec *high)
+{
+    ivec first = vreinterpretq_u32_u64(vmull_n_u32(vget_low_u32(x), factor));
+    ivec second = vreinterpretq_u32_u64(vmull_high_n_u32(x, factor));
+    *high = vuzp2q_u32(first, second);
+    return vuzp1q_u32(first, second);
+}
+
 static inline vec vec_scale(vec x, vec whole)
 {
     return vreinterpretq_f32_u32(vreinterpretq_u32_f32(x) + vshlq_n_u32(vec_round(whole), 23));

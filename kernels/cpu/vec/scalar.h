@@ -48,6 +48,19 @@ static inline ivec vec_round(vec x)
     return (uint32_t)lrintf(x);
 }
 
+/* From signed integers, to the nearest float. */
+static inline vec vec_from_integers(ivec x)
+{
+    return (float)(int32_t)x;
+}
+
+/* The low half of each unsigned product, and in `high` the other. */
+static inline ivec ivec_multiply(ivec x, uint32_t factor, ivec *high)
+{
+    *high = (uint32_t)((uint64_t)x * factor >> 32);
+    return x * factor;
+}
+
 /* x * 2^whole, where x and the result are normal. */
 static inline vec vec_scale(vec x, vec whole)
 {

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/compact.h"
 #include "kernels/cpu/load.h"
+#include "kernels/cpu/ranks.h"
 #include "kernels/cpu/tile.h"
 #include "kernels/cpu/truncate.h"
 #include "kernels/results.h"
@@ -32,34 +33,26 @@ void logprobs_clear(struct position pos)
         store_top(pos, i, -1, -INFINITY);
 }
 
-static uint32_t rank_of(struct cpu_worker *worker, const struct view *view, uint32_t index,
-                        float value)
-{
-    uint32_t rank = 1;
-    uint32_t own = index / TILE;
-    uint32_t live = view_live_tiles(view, value, worker->indices);
-    for (uint32_t i = 0; i < live; i++) {
-        uint32_t tile = worker->indices[i];
-        float buffer[TILE];
-        const float *x = view_tile(view, tile, buffer);
-        rank += view->ops->count(x, TILE, tile < own ? value : float_above(value));
-        for (uint32_t at = 0; tile == own && at < index % TILE; at++)
-            rank += x[at] == value;
-    }
-    return rank;
-}
-
 static void write_scored(struct cpu_worker *worker, struct position pos,
                          const struct distribution *d, struct scoring scoring, int32_t token)
 {
+    uint64_t keys[LPSD_MAX_LOGPROBS];
+    uint32_t columns[LPSD_MAX_LOGPROBS], ranks[LPSD_MAX_LOGPROBS];
+    uint32_t count = 0;
     for (uint32_t i = 0; i < scoring.count; i++) {
         uint32_t index = view_index(d->view, scoring_id(pos.task, &scoring, pos.output, i, token));
         float value = view_value(d->view, index);
-        if (value > -INFINITY)
-            scoring_store(&scoring, pos.output, i,
-                          log_probability(&d->weigher, value, d->log_of_total),
-                          array_present(scoring.rank) ? rank_of(worker, d->view, index, value) : 0);
+        columns[count] = i;
+        keys[count] = rank_key(value, index);
+        count += value > -INFINITY;
     }
+    bool ranked = array_present(scoring.rank);
+    if (ranked && count > 0)
+        ranks_find(worker, d->view, keys, count, ranks);
+    for (uint32_t i = 0; i < count; i++)
+        scoring_store(&scoring, pos.output, columns[i],
+                      log_probability(&d->weigher, rank_key_value(keys[i]), d->log_of_total),
+                      ranked ? ranks[i] : 0);
 }
 
 /* The view has been weighed exactly. */
@@ -80,21 +73,6 @@ static float entropy_find(const struct distribution *d, uint64_t total)
     return (float)entropy_of(total, bits);
 }
 
-/* Shell sort, descending: there are at most LPSD_MAX_LOGPROBS, and qsort may allocate. */
-static void sort_keys(uint64_t *keys, uint32_t count)
-{
-    static const uint32_t gaps[] = {301, 132, 57, 23, 10, 4, 1};
-    for (size_t g = 0; g < sizeof gaps / sizeof gaps[0]; g++) {
-        for (uint32_t i = gaps[g]; i < count; i++) {
-            uint64_t key = keys[i];
-            uint32_t at = i;
-            for (; at >= gaps[g] && keys[at - gaps[g]] < key; at -= gaps[g])
-                keys[at] = keys[at - gaps[g]];
-            keys[at] = key;
-        }
-    }
-}
-
 static void write_top(struct cpu_worker *worker, struct position pos, const struct distribution *d,
                       uint32_t wanted)
 {
@@ -102,12 +80,11 @@ static void write_top(struct cpu_worker *worker, struct position pos, const stru
     uint32_t count = min_u32(list_from(worker, top, LOWEST_VALUE)->len, wanted);
     uint64_t keys[LPSD_MAX_LOGPROBS];
     for (uint32_t i = 0; i < count; i++)
-        keys[i] = (uint64_t)float_key(worker->values[i]) << 32 | ~worker->ids[i];
-    sort_keys(keys, count);
-    for (uint32_t i = 0; i < count; i++) {
-        float value = float_from_key((uint32_t)(keys[i] >> 32));
-        store_top(pos, i, ~(uint32_t)keys[i], log_probability(&d->weigher, value, d->log_of_total));
-    }
+        keys[i] = rank_key(worker->values[i], worker->ids[i]);
+    rank_keys_sort(keys, count);
+    for (uint32_t i = 0; i < count; i++)
+        store_top(pos, i, rank_key_index(keys[i]),
+                  log_probability(&d->weigher, rank_key_value(keys[i]), d->log_of_total));
 }
 
 void logprobs_write(struct cpu_worker *worker, struct position pos, struct row *row,

@@ -4,7 +4,7 @@ MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null || tru
 ISAS_x86_64 := avx2 avx512
 ISAS_aarch64 := neon
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt
-ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw
 
 # Neither changes a result. They let selects and roundings become single instructions.
 PASS_FLAGS := -fno-math-errno -fno-trapping-math

@@ -11,6 +11,7 @@
 #include "kernels/rng.h"
 
 #define RACE_GROUP 128
+#define RACE_BLOCK_SHIFT 8 /* a counter's last word holds a block's number above the purpose */
 
 /* Above this, temperature * noise could overflow, so it and the logits are scaled down first. */
 #define HUGE_TEMPERATURE 0x1p64F
@@ -34,19 +35,14 @@ PORTABLE struct race race_make(uint64_t seed, uint64_t offset, uint32_t stream, 
     return race;
 }
 
-/* The last word of the counter whose block holds the random words 4 * block to 4 * block + 3. */
-PORTABLE uint32_t race_counter(enum rng_purpose purpose, uint32_t block)
-{
-    return block << 8 | (uint32_t)purpose;
-}
-
+/* The random words from 4 * block to 4 * block + 3. */
 PORTABLE void race_block(const struct race *race, enum rng_purpose purpose, uint32_t block,
                          uint32_t words[4])
 {
     words[0] = (uint32_t)race->offset;
     words[1] = (uint32_t)(race->offset >> 32);
     words[2] = race->stream;
-    words[3] = race_counter(purpose, block);
+    words[3] = block << RACE_BLOCK_SHIFT | (uint32_t)purpose;
     philox4x32(words, (uint32_t)race->seed, (uint32_t)(race->seed >> 32));
 }
 

@@ -3,7 +3,6 @@
 #include "kernels/cpu/passes_weigh.h"
 
 #define CHAINS 4
-#define STREAMS 4 /* the bare loop reads a row as the kernel does */
 #define CACHE_LINE 64
 
 uint32_t plain_read(const char *data, size_t bytes, size_t streams, size_t ahead);
@@ -39,7 +38,7 @@ uint32_t plain_read(const char *data, size_t bytes, size_t streams, size_t ahead
 
 static float row_maximum(const float *x, size_t vocab)
 {
-    size_t stretch = (vocab / TILE + STREAMS - 1) / STREAMS * TILE;
+    size_t stretch = (vocab / TILE + ROW_STREAMS - 1) / ROW_STREAMS * TILE;
     vec tops[CHAINS] = {vec_load(x), vec_load(x), vec_load(x), vec_load(x)};
     for (size_t step = 0; step < stretch; step += TILE) {
         for (size_t at = step; at < vocab; at += stretch) {
@@ -58,12 +57,8 @@ uint64_t bare_loop(const float *logits, size_t rows, size_t vocab, float tempera
     uint64_t total = 0;
     for (const float *x = logits; x < logits + rows * vocab; x += vocab) {
         const struct weigher weigher = weigher_make(row_maximum(x, vocab), temperature, false);
-        struct pipeline pipeline = {0};
-        for (size_t step = 0; step < vocab / TILE + PIPELINE_DELAY; step++) {
-            struct tile tile = tile_of_floats(x + (step < vocab / TILE ? step * TILE : 0));
-            uint64_t sum = pipeline_step(&pipeline, tile, weigher.best, weigher.scale, NULL);
-            total += step >= PIPELINE_DELAY ? sum : 0;
-        }
+        for (size_t at = 0; at < vocab; at += TILE)
+            total += tile_weight(tile_of_floats(x + at), weigher.best, weigher.scale, NULL, false);
     }
     return total;
 }

@@ -24,7 +24,7 @@ static size_t list_isas(const struct cpu_ops *isas[3])
     size_t count = 0;
 #if defined(__x86_64__)
     bool avx2 = has_avx2();
-    if (avx2 && __builtin_cpu_supports("avx512f"))
+    if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"))
         isas[count++] = &cpu_ops_avx512;
     if (avx2)
         isas[count++] = &cpu_ops_avx2;

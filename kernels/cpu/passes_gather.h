@@ -13,17 +13,41 @@
 
 #define HIT_WORDS (TILE / 64)
 
+/* A bit for each of 64 values that reaches `threshold`. */
+SPECIALISED uint64_t float_hits(struct tile tile, int first, float threshold)
+{
+    uint64_t bits = 0;
+    UNROLLED
+    for (int at = 0; at < 64; at += LANES)
+        bits |= (uint64_t)vec_ge_bits(tile_vec(tile, first + at), vec_splat(threshold)) << at;
+    return bits;
+}
+
+/* The same for bf16, unconverted. Those that reach a positive threshold have the patterns from its
+ * own, rounded up, to the last positive one. Those that reach any other have the patterns from 0 to
+ * its own, rounded toward zero. A positive NaN counts as a hit. */
+SPECIALISED uint64_t bf16_hits(const uint16_t *x, float threshold)
+{
+    uint32_t pattern = float_bits(threshold);
+    uint16_t low = threshold > 0 ? (uint16_t)((pattern + 0xFFFF) >> 16) : 0;
+    uint16_t width = (uint16_t)(threshold > 0 ? 0x7FFFU - low : pattern >> 16 | 0x8000);
+    uint64_t bits = 0;
+    UNROLLED
+    for (int at = 0; at < 64; at += 2 * HALF_LANES)
+        bits |= hvec_within_bits(hvec_load(x + at), hvec_load(x + at + HALF_LANES), low, width)
+                << at;
+    return bits;
+}
+
 /* Sets a bit for each allowed token from `threshold` up. */
 SPECIALISED void tile_hits(struct tile tile, float threshold, uint64_t hits[HIT_WORDS])
 {
     struct tile bare = {tile.data, NULL, {tile.layout.type, false, tile.layout.zero_bans}};
     UNROLLED
     for (int word = 0; word < HIT_WORDS; word++) {
-        uint64_t bits = 0;
-        UNROLLED
-        for (int at = 0; at < 64; at += LANES)
-            bits |= (uint64_t)vec_ge_bits(tile_vec(bare, word * 64 + at), vec_splat(threshold))
-                    << at;
+        uint64_t bits = tile.layout.type == LPSD_BF16 && !tile.layout.zero_bans
+                            ? bf16_hits((const uint16_t *)tile.data + (size_t)word * 64, threshold)
+                            : float_hits(bare, word * 64, threshold);
         if (tile.layout.masked) {
             const uint32_t *mask = tile.mask + (size_t)word * 2;
             bits &= mask[0] | (uint64_t)mask[1] << 32;

@@ -3,8 +3,9 @@
  * A score never falls as the logit or the noise rises. So with upper bounds on both, and the best
  * score so far,
  *     race_rounded(logit bound, noise bound) < race_score_rounded(best)
- * proves that a token has lost. That test is made for a tile, which is a group, from its maximum
- * and its group's word; then for each of its tokens, from the same word; then from the token's own.
+ * proves that a token has lost. The test is made for a tile, which is a group, from its maximum and
+ * its group's word; then for each of its tokens, from the same word. The contenders that remain
+ * wait in a heat, where each is tested with its own word, and the last few get their exact scores.
  */
 #ifndef LPSD_CPU_PASSES_RACE_H
 #define LPSD_CPU_PASSES_RACE_H
@@ -14,40 +15,71 @@
 
 _Static_assert(TILE == RACE_GROUP, "a tile's maximum bounds a group");
 
-/* Tiles whose bound is within this much noise of the highest are opened first. They mostly hold the
- * winner, whose score then rules out most of the others. */
+/* The tokens whose bound is within this much noise of the highest run first. The winner is mostly
+ * among them, and its score then rules out most of the others. */
 #define FIRST_BAND 2.5F
 
-/* With more contenders than this in a tile, all of its words are computed at once. */
-#define CROWDED_TILE 6
+/* A tile with more contenders than this lets its leader run at once, to rule out most of them. */
+#define CROWDED_TILE 8
 
-/* The TILE words of a purpose from `first` on: race_block, with a block in each lane. */
-static void race_words(const struct race *race, enum rng_purpose purpose, uint32_t first,
-                       uint32_t words[TILE])
+/* A heat is run once it has this many contenders. One tile may bring TILE more. */
+#define HEAT 16
+#define HEAT_ROOM (HEAT + TILE + SPAN_ALIGN)
+
+/* race_block, with a block in each lane. */
+SPECIALISED void race_blocks(const struct race *race, enum rng_purpose purpose, ivec blocks,
+                             ivec c[4])
 {
     const ivec zero = vec_bits(vec_splat(0));
-    uint32_t parts[4][TILE / 4];
-    for (uint32_t block = 0; block < TILE / 4; block += LANES) {
-        ivec c[4] = {zero + (uint32_t)race->offset, zero + (uint32_t)(race->offset >> 32),
-                     zero + race->stream,
-                     (vec_bits(vec_indices(0)) << 8) + race_counter(purpose, first / 4 + block)};
-        UNROLLED
-        for (uint32_t round = 0; round < PHILOX_ROUNDS; round++) {
-            ivec left_high, left = ivec_multiply(c[0], PHILOX_LEFT, &left_high);
-            ivec right_high, right = ivec_multiply(c[2], PHILOX_RIGHT, &right_high);
-            c[0] = right_high ^ (c[1] ^ ((uint32_t)race->seed + round * PHILOX_STEP0));
-            c[1] = right;
-            c[2] = left_high ^ (c[3] ^ ((uint32_t)(race->seed >> 32) + round * PHILOX_STEP1));
-            c[3] = left;
-        }
+    c[0] = zero + (uint32_t)race->offset;
+    c[1] = zero + (uint32_t)(race->offset >> 32);
+    c[2] = zero + race->stream;
+    c[3] = blocks << RACE_BLOCK_SHIFT | (uint32_t)purpose;
+    UNROLLED
+    for (uint32_t round = 0; round < PHILOX_ROUNDS; round++) {
+        ivec left_high, left = ivec_multiply(c[0], PHILOX_LEFT, &left_high);
+        ivec right_high, right = ivec_multiply(c[2], PHILOX_RIGHT, &right_high);
+        c[0] = right_high ^ (c[1] ^ ((uint32_t)race->seed + round * PHILOX_STEP0));
+        c[1] = right;
+        c[2] = left_high ^ (c[3] ^ ((uint32_t)(race->seed >> 32) + round * PHILOX_STEP1));
+        c[3] = left;
+    }
+}
+
+/* race_word, with an index in each lane. */
+SPECIALISED ivec race_words(const struct race *race, enum rng_purpose purpose, ivec indices)
+{
+    ivec c[4];
+    race_blocks(race, purpose, indices >> 2, c);
+    ivec odd = -(indices & 1);
+    ivec first = c[0] ^ ((c[0] ^ c[1]) & odd);
+    ivec second = c[2] ^ ((c[2] ^ c[3]) & odd);
+    return first ^ ((first ^ second) & -(indices >> 1 & 1));
+}
+
+/* race_noise_bound. */
+static inline vec noise_bounds(ivec words, float offset)
+{
+    vec log = vec_from_integers(vec_bits(vec_from_integers(words >> 1)));
+    return vec_fma(log, vec_splat(RACE_BOUND_SLOPE), vec_splat(offset));
+}
+
+/* Bounds the noise of the first `groups` groups, and of fewer than 4 * LANES more. */
+static void group_noise_bounds(const struct race *shared, uint32_t groups, float *out)
+{
+    const struct race race = *shared;
+    for (uint32_t first = 0; first < groups; first += 4 * LANES) {
+        ivec c[4];
+        float parts[4][LANES];
+        race_blocks(&race, RNG_RACE_GROUP, vec_bits(vec_indices(first / 4)), c);
         UNROLLED
         for (int part = 0; part < 4; part++)
-            memcpy(&parts[part][block], &c[part], sizeof c[part]);
-    }
-    for (size_t block = 0; block < TILE / 4; block++) {
-        UNROLLED
-        for (size_t part = 0; part < 4; part++)
-            words[4 * block + part] = parts[part][block];
+            vec_store(parts[part], noise_bounds(c[part], RACE_GROUP_BOUND));
+        for (size_t lane = 0; lane < LANES; lane++) {
+            UNROLLED
+            for (size_t part = 0; part < 4; part++)
+                out[first + 4 * lane + part] = parts[part][lane];
+        }
     }
 }
 
@@ -69,134 +101,198 @@ static inline const float *race_logits(const struct race *shared, const float *x
     return out;
 }
 
-/* For a span of at most TILE logits, race_rounded with the race_noise_bound of each one's word. */
-static inline void race_bounds(const struct race *race, const float *logits, uint32_t len,
-                               const uint32_t *words, float offset, float *out)
-{
-    const vec temperature = vec_splat(race->temperature);
-    EACH_VECTOR (len) {
-        vec log =
-            vec_from_integers(vec_bits(vec_from_integers(vec_bits(vec_load(words + at)) >> 1)));
-        vec noise = vec_fma(log, vec_splat(RACE_BOUND_SLOPE), vec_splat(offset));
-        vec_store(out + at, vec_fma(temperature, noise, vec_load(logits + at)));
-    }
-}
-
 struct standings {
+    const struct view *view;
     struct race race;
     struct winner winner;
     uint64_t score; /* the winner's, or 0 */
     float rounded;  /* its race_score_rounded, or LOWEST_VALUE */
+
+    uint32_t waiting; /* the heat */
+    float values[HEAT_ROOM];
+    uint32_t indices[HEAT_ROOM];
+    uint32_t ids[HEAT_ROOM];
 };
 
-/* Lets one token of the leader's group run. */
-static inline void race_enter(struct standings *s, struct race_leader leader, uint32_t id,
-                              struct winner token, float logit)
+static struct race_leader leader_of(const struct race *race, uint32_t group)
 {
-    float noise;
-    if (id == leader.id) {
-        noise = race_leader_noise(leader);
-    } else {
-        uint32_t word = race_word(&s->race, RNG_RACE_TOKEN, id);
-        if (race_rounded(&s->race, logit, race_noise_bound(word, RACE_FOLLOWER_BOUND)) < s->rounded)
-            return;
-        noise = race_follower_noise(leader, word);
-    }
-    uint64_t score = race_score(&s->race, logit, noise);
-    if (score > s->score || (score == s->score && score > 0 && token.index < s->winner.index))
-        *s = (struct standings){s->race, token, score, race_score_rounded(score)};
+    return race_leader_of(race, group, race_word(race, RNG_RACE_GROUP, group));
 }
 
-static void race_tile(struct standings *s, const struct view *view, uint32_t tile)
+static void standings_update(struct standings *s, struct winner token, float noise)
 {
-    float buffer[TILE], converted[TILE], bounds[TILE];
-    const float *x = view_tile(view, tile, buffer);
-    const float *logits = race_logits(&s->race, x, TILE, converted);
-    uint32_t word = race_word(&s->race, RNG_RACE_GROUP, tile);
-    struct race_leader leader = race_leader_of(&s->race, tile, word);
-    vec noise = vec_splat(race_noise_bound(word, RACE_GROUP_BOUND));
-    EACH_VECTOR (TILE)
-        vec_store(bounds + at,
-                  vec_fma(vec_splat(s->race.temperature), noise, vec_load(logits + at)));
-    uint64_t hits[HIT_WORDS];
-    tile_hits(tile_of_floats(bounds), s->rounded, hits);
+    uint64_t score = race_score(&s->race, race_logit(&s->race, token.value), noise);
+    if (score == 0 || score < s->score || (score == s->score && token.index > s->winner.index))
+        return;
+    s->winner = token;
+    s->score = score;
+    s->rounded = race_score_rounded(score);
+}
 
-    uint32_t first = tile * TILE;
+static inline void heat_add(struct standings *s, uint32_t index, uint32_t id, float value)
+{
+    s->values[s->waiting] = value;
+    s->indices[s->waiting] = index;
+    s->ids[s->waiting++] = id;
+}
+
+static void heat_run(struct standings *s)
+{
+    const struct race race = s->race;
+    uint32_t len = s->waiting;
+    float bounds[HEAT_ROOM];
+    span_pad(s->values, len);
+    vec_store(s->ids + len, vec_splat(0));
+    const float *logits = race_logits(&race, s->values, len, bounds);
+    for (uint32_t at = 0; at < len; at += LANES) {
+        ivec ids = vec_bits(vec_load(s->ids + at));
+        ivec place = (race_words(&race, RNG_RACE_LEADER, ids / RACE_GROUP) ^ ids) % RACE_GROUP;
+        /* A leader takes the word 0, whose bound is above all noise. */
+        ivec words = race_words(&race, RNG_RACE_TOKEN, ids) & -(-place >> 31);
+        vec noise = noise_bounds(words, RACE_FOLLOWER_BOUND);
+        vec_store(bounds + at, vec_fma(vec_splat(race.temperature), noise, vec_load(logits + at)));
+    }
+    span_pad(bounds, len);
+    /* The highest bound goes first, since its exact score mostly beats all the other bounds. */
+    for (float top; (top = span_top(bounds, len)) >= s->rounded;) {
+        uint32_t at = 0;
+        while (bounds[at] != top)
+            at++;
+        bounds[at] = -INFINITY;
+        float noise = race_noise(&race, leader_of(&race, s->ids[at] / RACE_GROUP), s->ids[at]);
+        standings_update(s, (struct winner){s->indices[at], s->values[at]}, noise);
+    }
+    s->waiting = 0;
+}
+
+/* Sets a bit for each logit that could reach both the best score and `bar` with this noise. Let b
+ * be the float just under the higher of those. Any other logit is below fl(b - temperature *
+ * noise), so its exact score is under b. */
+SPECIALISED void contenders_in(const struct standings *s, struct tile logits, float noise,
+                               float bar, uint64_t hits[HIT_WORDS])
+{
+    float least =
+        fmaf(-s->race.temperature, noise, float_below(bar > s->rounded ? bar : s->rounded));
+    tile_hits(logits, least > LOWEST_VALUE ? least : LOWEST_VALUE, hits);
+}
+
+/* Adds a tile's contenders to the heat. `x` is its values, and `logits` their race_logit. */
+SPECIALISED void race_tile(struct standings *s, uint32_t first, struct tile x, struct tile logits,
+                           float noise, float bar)
+{
+    uint64_t hits[HIT_WORDS];
+    contenders_in(s, logits, noise, bar, hits);
     if (__builtin_popcountll(hits[0]) + __builtin_popcountll(hits[1]) > CROWDED_TILE) {
-        uint32_t words[TILE];
+        struct race_leader leader = leader_of(&s->race, first / TILE);
         uint32_t at = leader.id - first;
-        race_enter(s, leader, leader.id, (struct winner){leader.id, x[at]}, logits[at]);
-        race_words(&s->race, RNG_RACE_TOKEN, first, words);
-        race_bounds(&s->race, logits, TILE, words, RACE_FOLLOWER_BOUND, bounds);
-        uint64_t own[HIT_WORDS];
-        tile_hits(tile_of_floats(bounds), s->rounded, own);
-        hits[0] &= own[0];
-        hits[1] &= own[1];
+        noise = race_leader_noise(leader);
+        if (hits[at / 64] >> at % 64 & 1)
+            standings_update(s, (struct winner){leader.id, logit_at(x.data, x.layout.type, at)},
+                             noise);
+        contenders_in(s, logits, noise, bar, hits);
     }
-    for (uint32_t half = 0; half < HIT_WORDS; half++) {
-        for (uint64_t bits = hits[half]; bits; bits &= bits - 1) {
-            uint32_t at = half * 64 + (uint32_t)__builtin_ctzll(bits);
-            race_enter(s, leader, first + at, (struct winner){first + at, x[at]}, logits[at]);
-        }
+    /* One loop for both words, since a branch on each would be mispredicted half of the time. */
+    while (hits[0] | hits[1]) {
+        uint64_t second = -(uint64_t)(hits[0] == 0);
+        uint32_t at =
+            (uint32_t)__builtin_ctzll(hits[0] | (hits[1] & second)) + (uint32_t)(second & 64);
+        hits[1] &= hits[1] + second;
+        hits[0] &= hits[0] - 1;
+        heat_add(s, first + at, first + at, logit_at(x.data, x.layout.type, at));
     }
+}
+
+SPECIALISED void race_tile_in_place(const struct view *view, struct tile_layout layout,
+                                    struct standings *s, uint32_t index, float noise, float bar)
+{
+    struct tile tile = tile_at(view, layout, index);
+    race_tile(s, index * TILE, tile, tile, noise, bar);
+}
+
+static void race_any_tile(struct standings *s, uint32_t index, float noise, float bar)
+{
+    if (tile_in_place(s->view, index) && !s->race.probs && s->race.shrink == 1) {
+        BY_LAYOUT(race_tile_in_place, s->view, s, index, noise, bar);
+    } else {
+        float buffer[TILE], converted[TILE];
+        const float *x = view_tile(s->view, index, buffer);
+        const float *logits = race_logits(&s->race, x, TILE, converted);
+        race_tile(s, index * TILE, tile_of_floats(x), tile_of_floats(logits), noise, bar);
+    }
+    if (s->waiting >= HEAT)
+        heat_run(s);
+}
+
+/* Whether a tile could beat the best score. Rounded scores tie when the noise is small beside the
+ * logits, and whole ones then decide. */
+static inline bool tile_contends(const struct standings *s, uint32_t tile, float noise, float bound)
+{
+    if (bound != s->rounded)
+        return bound > s->rounded;
+    return race_score(&s->race, race_logit(&s->race, s->view->maxima[tile]), noise) >= s->score;
 }
 
 /* For a view whose indices are ids. */
-static void race_tiles(struct standings *s, const struct view *view, float *bounds, uint32_t *tiles)
+static void race_tiles(struct standings *s, float *noises, float *bounds, uint32_t *tiles)
 {
-    const float *logits = race_logits(&s->race, view->maxima, view->tiles, bounds);
-    for (uint32_t first = 0; first < view->tiles; first += TILE) {
-        uint32_t words[TILE];
-        race_words(&s->race, RNG_RACE_GROUP, first, words);
-        race_bounds(&s->race, logits + first, min_u32(TILE, view->tiles - first), words,
-                    RACE_GROUP_BOUND, bounds + first);
-    }
-    float high = FLT_MAX;
-    float low = span_top(bounds, view->tiles) - FIRST_BAND * s->race.temperature;
-    low = low > LOWEST_VALUE ? low : LOWEST_VALUE;
-    for (int band = 0; band < 2; band++) {
-        uint32_t count = span_locate(bounds, view->tiles, low, high, tiles);
+    uint32_t len = s->view->tiles;
+    group_noise_bounds(&s->race, (len + SPAN_ALIGN - 1) / SPAN_ALIGN * SPAN_ALIGN, noises);
+    const float *logits = race_logits(&s->race, s->view->maxima, len, bounds);
+    const vec temperature = vec_splat(s->race.temperature);
+    EACH_VECTOR (len)
+        vec_store(bounds + at, vec_fma(temperature, vec_load(noises + at), vec_load(logits + at)));
+
+    /* Every token that can reach the bar runs, so a winner that reaches it has beaten them all. */
+    float bar = span_top(bounds, len) - FIRST_BAND * s->race.temperature;
+    for (bar = bar > LOWEST_VALUE ? bar : LOWEST_VALUE;; bar = s->rounded) {
+        uint32_t count = span_locate(bounds, len, bar, FLT_MAX, tiles);
         for (uint32_t i = 0; i < count; i++)
-            if (bounds[tiles[i]] >= s->rounded)
-                race_tile(s, view, tiles[i]);
-        high = float_below(low);
-        low = s->rounded;
+            if (tile_contends(s, tiles[i], noises[tiles[i]], bounds[tiles[i]]))
+                race_any_tile(s, tiles[i], noises[tiles[i]], bar);
+        heat_run(s);
+        if (s->rounded >= bar)
+            return;
     }
 }
 
-/* For a list, whose tiles are not groups. Neighbours share a block of group words. */
-static void race_list(struct standings *s, const struct view *view)
+/* For a list, whose tiles are not groups. Only a long one repays the bounds of all the groups. */
+static void race_list(struct standings *s, float *noises)
 {
-    uint32_t words[4] = {0};
-    uint32_t block = UINT32_MAX;
+    const struct view *view = s->view;
+    bool bounded = view->tiles > 1;
+    if (bounded)
+        group_noise_bounds(&s->race, view->ids[view->len - 1] / RACE_GROUP + 1, noises);
     for (uint32_t tile = 0; tile < view->tiles; tile++) {
-        float buffer[TILE];
+        float buffer[TILE], converted[TILE];
         const float *x = view_tile(view, tile, buffer);
+        const float *logits = race_logits(&s->race, x, view_tile_len(view, tile), converted);
         for (uint32_t at = 0, len = view_tile_len(view, tile); at < len; at++) {
-            if (!(x[at] > -INFINITY))
-                continue;
-            struct winner token = {tile * TILE + at, x[at]};
-            uint32_t id = view->ids[token.index];
-            uint32_t group = id / RACE_GROUP;
-            if (block != group / 4)
-                race_block(&s->race, RNG_RACE_GROUP, block = group / 4, words);
-            float logit = race_logit(&s->race, token.value);
-            float noise = race_noise_bound(words[group % 4], RACE_GROUP_BOUND);
-            if (race_rounded(&s->race, logit, noise) >= s->rounded)
-                race_enter(s, race_leader_of(&s->race, group, words[group % 4]), id, token, logit);
+            uint32_t id = view->ids[tile * TILE + at];
+            float bound =
+                bounded ? race_rounded(&s->race, logits[at], noises[id / RACE_GROUP]) : logits[at];
+            if (bound >= s->rounded)
+                heat_add(s, tile * TILE + at, id, x[at]);
+            if (bounded && s->waiting >= HEAT)
+                heat_run(s);
         }
     }
+    heat_run(s);
 }
 
-static struct winner view_race(const struct view *view, const struct race *race, float *bounds,
-                               uint32_t *tiles)
+static struct winner view_race(const struct view *view, const struct race *race, float *noises,
+                               float *bounds, uint32_t *tiles)
 {
-    struct standings standings = {*race, {view->len, -INFINITY}, 0, LOWEST_VALUE};
+    struct standings s;
+    s.view = view;
+    s.race = *race;
+    s.winner = (struct winner){view->len, -INFINITY};
+    s.score = s.waiting = 0;
+    s.rounded = LOWEST_VALUE;
     if (view->ids)
-        race_list(&standings, view);
+        race_list(&s, noises);
     else
-        race_tiles(&standings, view, bounds, tiles);
-    return standings.winner;
+        race_tiles(&s, noises, bounds, tiles);
+    return s.winner;
 }
 
 #endif

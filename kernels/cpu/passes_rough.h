@@ -23,7 +23,7 @@ SPECIALISED uint64_t tile_rough(struct tile tile, float slope, float offset)
     vec half = whole;
     UNROLLED
     for (int at = 0; at < TILE; at += LANES) {
-        vec t = vec_fma(tile_vec(tile, at), vec_splat(slope), vec_splat(offset));
+        vec t = vec_fma(tile_vec_unordered(tile, at), vec_splat(slope), vec_splat(offset));
         ivec bits = vec_round(vec_max(t, lowest));
         whole += vec_from_bits(bits);
         half += vec_from_bits(bits + EXPONENT_HALF);

@@ -68,6 +68,21 @@ SPECIALISED vec tile_vec(struct tile tile, int at)
     return tile.layout.masked ? vec_allow(x, tile.mask + at / 32, at % 32) : x;
 }
 
+SPECIALISED bool layout_is_plain(struct tile_layout layout)
+{
+    return !layout.masked && !layout.zero_bans;
+}
+
+/* tile_vec for a sum, to which the order of the values means nothing. A pair of bf16 is then one
+ * float as it lies, once its low half is cleared, and another once shifted. */
+SPECIALISED vec tile_vec_unordered(struct tile tile, int at)
+{
+    if (tile.layout.type != LPSD_BF16 || !layout_is_plain(tile.layout))
+        return tile_vec(tile, at);
+    ivec pairs = vec_bits(vec_load((const uint16_t *)tile.data + (at & ~LANES)));
+    return vec_from_bits(at & LANES ? pairs & 0xFFFF0000U : pairs << 16);
+}
+
 SPECIALISED bool tile_banned(struct tile tile)
 {
     return tile.layout.masked && (tile.mask[0] | tile.mask[1] | tile.mask[2] | tile.mask[3]) == 0;

@@ -10,6 +10,9 @@
  */
 #define MOST_ROUNDS 8
 
+/* If more tiles than this hold tokens above a winner, their maxima are tried first. */
+#define MOST_WEIGHED_FIRST 32
+
 /* Top_p's base, the weight of worker->row, between bounds that tighten only as far as needed. */
 struct top_p_base {
     struct weigher weigher;
@@ -45,10 +48,26 @@ static bool top_p_keeps(struct cpu_worker *worker, const struct filter_plan *pla
     }
 }
 
+/* Whether top_p keeps a token, given the view of those ranked before it. */
+static bool winner_kept(struct cpu_worker *worker, const struct filter_plan *plan,
+                        struct top_p_base *base, const struct view *before, float value)
+{
+    const struct cpu_ops *ops = before->ops;
+    uint64_t own = weigh(&base->weigher, value);
+    float next = float_above(value);
+    /* Unmasked maxima are tokens, so they bound the weight above from below. That is mostly enough
+     * to drop a token far down the ranking. */
+    if (!before->mask && ops->count(before->maxima, before->tiles, next) > MOST_WEIGHED_FIRST &&
+        !top_p_keeps(worker, plan, base,
+                     ops->mass(before->maxima, before->tiles, &base->weigher, next), own))
+        return false;
+    return top_p_keeps(worker, plan, base, total_exact(worker, before, &base->weigher), own);
+}
+
 static struct winner winner_of(struct cpu_worker *worker, const struct view *view,
                                const struct race *race)
 {
-    return view->ops->race(view, race, worker->work, worker->indices);
+    return view->ops->race(view, race, worker->side, worker->work, worker->indices);
 }
 
 static int32_t token_of(const struct view *view, struct winner winner)
@@ -76,8 +95,7 @@ static int32_t race_before_top_p(struct cpu_worker *worker, const struct filter_
             return token;
         /* Only the tokens ranked before the winner are left, to weigh and then to race again. */
         view = compact_by_trim(worker, view, winner.value, winner.index);
-        if (top_p_keeps(worker, plan, &base, total_exact(worker, view, &base.weigher),
-                        weigh(&base.weigher, winner.value)))
+        if (winner_kept(worker, plan, &base, view, winner.value))
             return token;
     }
     return NO_TOKEN;

@@ -16,8 +16,11 @@
 #define MOST_ROUGH (WEIGHT_OF_BEST / 4)
 #define MOST_HEAVY (WEIGHT_OF_BEST * 16)
 
-/* A row's peak is the tiles within this many bits of its best, if at most one in PEAK_SHARE is. */
-#define PEAK_BITS_BELOW 10
+/* A row's peak is the tiles within this many bits of its best, if at most one in PEAK_SHARE is.
+ * Under a mask it reaches further down, since loose maxima are no lower bound for the other tiles.
+ */
+#define PEAK_BITS_BELOW 4
+#define MASKED_PEAK_BITS_BELOW 9
 #define PEAK_SHARE 4
 
 float value_below_best(const struct weigher *weigher, int bits_below)
@@ -60,11 +63,14 @@ uint64_t total_exact(struct cpu_worker *worker, const struct view *view,
 struct total total_of_peak(struct cpu_worker *worker, const struct view *view,
                            const struct weigher *weigher)
 {
-    float threshold = value_below_best(weigher, PEAK_BITS_BELOW);
+    float threshold =
+        value_below_best(weigher, view->mask ? MASKED_PEAK_BITS_BELOW : PEAK_BITS_BELOW);
     if (view->ops->count(view->maxima, view->tiles, threshold) > view->tiles / PEAK_SHARE)
         return TOTAL_UNKNOWN;
-    uint64_t error = TILE * light_maxima(worker, view, weigher, threshold);
-    return (struct total){weigh_from(worker, view, weigher, threshold), error};
+    uint64_t maxima = light_maxima(worker, view, weigher, threshold);
+    uint64_t known = view->mask ? 0 : maxima;
+    return (struct total){weigh_from(worker, view, weigher, threshold) + known,
+                          TILE * maxima - known};
 }
 
 static bool weighs_roughly(const struct weigher *weigher)

@@ -19,7 +19,8 @@ uint64_t total_exact(struct cpu_worker *worker, const struct view *view,
 struct total total_estimate(struct cpu_worker *worker, const struct view *view,
                             const struct weigher *weigher);
 
-/* Wide bounds from the few heaviest tiles and the others' maxima; unknown if the view is flat. */
+/* Wide bounds for an untrimmed view, or none if it is flat. Its few heaviest tiles are weighed, and
+ * for each other:  maximum's weight <= tile's weight <= TILE * maximum's weight. */
 struct total total_of_peak(struct cpu_worker *worker, const struct view *view,
                            const struct weigher *weigher);
 

@@ -23,7 +23,7 @@
 /* weigh_roughly takes tiles whose tokens weigh at most 2^-ROUGH_BITS_BELOW of the best. The
  * temperature and best * scale must be within ROUGH_REACH of 0, or rounding would break its bounds.
  */
-#define ROUGH_BITS_BELOW 11
+#define ROUGH_BITS_BELOW 10
 #define ROUGH_REACH 1024
 
 /* For a tile's rough weight r:  r <= exact weight <= r + r / ROUGH_SHARE + 2 * ROUGH_MARGIN. */
@@ -95,9 +95,10 @@ struct cpu_ops {
     /* Counts the named tiles' values about a pivot. The lesser from `low` up go to a span. */
     struct split (*split)(const struct view *view, const uint32_t *tiles, uint32_t count, float low,
                           float pivot, float *out);
-    /* The winner of the race. `bounds` and `tiles` are scratch spans with room for each tile. */
-    struct winner (*race)(const struct view *view, const struct race *race, float *bounds,
-                          uint32_t *tiles);
+    /* The winner of the race. The last three are scratch, with room for TILE more than the groups.
+     */
+    struct winner (*race)(const struct view *view, const struct race *race, float *noises,
+                          float *bounds, uint32_t *tiles);
 
     /* Of a span. top gives NaN if it holds one. */
     float (*top)(const float *x, uint32_t len);
@@ -158,6 +159,11 @@ static inline uint32_t view_tile_len(const struct view *view, uint32_t tile)
 static inline uint32_t view_id(const struct view *view, uint32_t index)
 {
     return view->ids ? view->ids[index] : index;
+}
+
+static inline bool view_allows(const struct view *view, uint32_t index)
+{
+    return !view->mask || view->mask[index / 32] >> index % 32 & 1;
 }
 
 /* Hides more of a view, and never less. The maxima stay as they are. */

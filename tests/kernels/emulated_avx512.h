@@ -14,9 +14,12 @@
 #define SIMDE_NO_NATIVE
 #include <simde/x86/avx512/blend.h>
 #include <simde/x86/avx512/cmp.h>
+#include <simde/x86/avx512/cmple.h>
 #include <simde/x86/avx512/compress.h>
 #include <simde/x86/avx512/max.h>
+#include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mul.h>
+#include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/roundscale.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/test.h>

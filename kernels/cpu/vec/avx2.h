@@ -7,10 +7,12 @@
 #include "core/base/portable.h"
 
 #define LANES 8
+#define ROW_STREAMS 4
 
 typedef __m256 vec;
 typedef uint32_t ivec __attribute__((vector_size(32)));
 typedef __m256 nan_flags;
+typedef __m256i hvec;
 
 static inline vec vec_splat(float x)
 {
@@ -148,6 +150,44 @@ static inline uint32_t ivec_sum(ivec x)
         _mm_add_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
     half = _mm_add_epi32(half, _mm_shuffle_epi32(half, 0x4E));
     return (uint32_t)_mm_cvtsi128_si32(_mm_add_epi32(half, _mm_shuffle_epi32(half, 0xB1)));
+}
+
+/* In each half, the maxima of a's two pairs and then of b's. */
+static inline vec pair_maxima(vec a, vec b)
+{
+    return vec_max(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD));
+}
+
+static inline vec vec_tops(const vec x[LANES])
+{
+    vec a = pair_maxima(pair_maxima(x[0], x[1]), pair_maxima(x[2], x[3]));
+    vec b = pair_maxima(pair_maxima(x[4], x[5]), pair_maxima(x[6], x[7]));
+    return vec_max(_mm256_blend_ps(a, b, 0xF0), _mm256_permute2f128_ps(a, b, 0x21));
+}
+
+static inline uint64_t hvec_within_bits(hvec a, hvec b, uint16_t low, uint16_t width)
+{
+    /* AVX2 compares only as signed, so both sides are moved down by 2^15. */
+    __m256i start = _mm256_set1_epi16((short)(low ^ 0x8000));
+    __m256i end = _mm256_set1_epi16((short)(width ^ 0x8000));
+    __m256i outside = _mm256_packs_epi16(_mm256_cmpgt_epi16(_mm256_sub_epi16(a, start), end),
+                                         _mm256_cmpgt_epi16(_mm256_sub_epi16(b, start), end));
+    return ~(uint32_t)_mm256_movemask_epi8(_mm256_permute4x64_epi64(outside, 0xD8));
+}
+
+static inline hvec hvec_max_signed(hvec a, hvec b)
+{
+    return _mm256_max_epi16(a, b);
+}
+
+static inline hvec hvec_max(hvec a, hvec b)
+{
+    return _mm256_max_epu16(a, b);
+}
+
+static inline hvec hvec_min(hvec a, hvec b)
+{
+    return _mm256_min_epu16(a, b);
 }
 
 #endif

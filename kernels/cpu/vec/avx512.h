@@ -1,4 +1,4 @@
-/* The vector layer for AVX-512F. scalar.h describes each operation. */
+/* The vector layer for AVX-512F and BW. scalar.h describes each operation. */
 #ifndef LPSD_VEC_AVX512_H
 #define LPSD_VEC_AVX512_H
 
@@ -10,10 +10,12 @@
 #include "core/base/portable.h"
 
 #define LANES 16
+#define ROW_STREAMS 1
 
 typedef __m512 vec;
 typedef uint32_t ivec __attribute__((vector_size(64)));
 typedef __mmask16 nan_flags; /* the lanes that have held only numbers */
+typedef __m512i hvec;
 
 static inline vec vec_splat(float x)
 {
@@ -127,6 +129,49 @@ static inline bool nan_found(nan_flags flags)
 static inline float vec_top(vec x)
 {
     return _mm512_reduce_max_ps(x);
+}
+
+/* The maxima of a's eight pairs and then of b's. */
+static inline vec pair_maxima(vec a, vec b)
+{
+    const ivec even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return vec_max(_mm512_permutex2var_ps(a, (__m512i)even, b),
+                   _mm512_permutex2var_ps(a, (__m512i)(even + 1), b));
+}
+
+static inline vec quad_maxima(const vec x[4])
+{
+    return pair_maxima(pair_maxima(x[0], x[1]), pair_maxima(x[2], x[3]));
+}
+
+static inline vec vec_tops(const vec x[LANES])
+{
+    const vec quads[4] = {quad_maxima(x), quad_maxima(x + 4), quad_maxima(x + 8),
+                          quad_maxima(x + 12)};
+    return quad_maxima(quads);
+}
+
+static inline uint64_t hvec_within_bits(hvec a, hvec b, uint16_t low, uint16_t width)
+{
+    typedef uint16_t halves __attribute__((vector_size(64)));
+    __m512i end = _mm512_set1_epi16((short)width);
+    return _mm512_cmple_epu16_mask((__m512i)((halves)a - low), end) |
+           (uint64_t)_mm512_cmple_epu16_mask((__m512i)((halves)b - low), end) << 32;
+}
+
+static inline hvec hvec_max_signed(hvec a, hvec b)
+{
+    return _mm512_max_epi16(a, b);
+}
+
+static inline hvec hvec_max(hvec a, hvec b)
+{
+    return _mm512_max_epu16(a, b);
+}
+
+static inline hvec hvec_min(hvec a, hvec b)
+{
+    return _mm512_min_epu16(a, b);
 }
 
 /* The sum may wrap, which GCC's _mm512_reduce_add_epi32 leaves undefined. */

@@ -7,10 +7,12 @@
 #include "core/base/portable.h"
 
 #define LANES 4
+#define ROW_STREAMS 4
 
 typedef float32x4_t vec;
 typedef uint32x4_t ivec;
 typedef float32x4_t nan_flags; /* a running maximum, which NaN takes over on Arm */
+typedef uint16x8_t hvec;
 
 static inline vec vec_splat(float x)
 {
@@ -137,6 +139,33 @@ static inline float vec_top(vec x)
 static inline uint32_t ivec_sum(ivec x)
 {
     return vaddvq_u32(x);
+}
+
+static inline vec vec_tops(const vec x[LANES])
+{
+    return vpmaxq_f32(vpmaxq_f32(x[0], x[1]), vpmaxq_f32(x[2], x[3]));
+}
+
+static inline uint64_t hvec_within_bits(hvec a, hvec b, uint16_t low, uint16_t width)
+{
+    const hvec lane_bits = {1, 2, 4, 8, 16, 32, 64, 128};
+    hvec first = vcleq_u16(a - low, vdupq_n_u16(width)) & lane_bits;
+    return vaddvq_u16(first | (vcleq_u16(b - low, vdupq_n_u16(width)) & lane_bits << 8));
+}
+
+static inline hvec hvec_max_signed(hvec a, hvec b)
+{
+    return vreinterpretq_u16_s16(vmaxq_s16(vreinterpretq_s16_u16(a), vreinterpretq_s16_u16(b)));
+}
+
+static inline hvec hvec_max(hvec a, hvec b)
+{
+    return vmaxq_u16(a, b);
+}
+
+static inline hvec hvec_min(hvec a, hvec b)
+{
+    return vminq_u16(a, b);
 }
 
 #endif

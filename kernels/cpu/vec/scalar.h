@@ -7,9 +7,16 @@
 
 #define LANES 1
 
+/* A row is read in this many stretches side by side, a divisor of LANES. Some processors keep more
+ * of memory in flight that way, and others do best with one. */
+#define ROW_STREAMS 1
+
 typedef float vec;
 typedef uint32_t ivec;
 typedef bool nan_flags;
+typedef struct {
+    uint16_t lanes[2];
+} hvec; /* twice as many lanes, of 16 bits */
 
 static inline vec vec_splat(float x)
 {
@@ -132,6 +139,42 @@ static inline float vec_top(vec x)
 static inline uint32_t ivec_sum(ivec x)
 {
     return x;
+}
+
+/* Lane i of the result is the greatest lane of x[i]. */
+static inline vec vec_tops(const vec x[LANES])
+{
+    return x[0];
+}
+
+static inline hvec hvec_max_signed(hvec a, hvec b)
+{
+    for (int i = 0; i < 2; i++)
+        a.lanes[i] = (int16_t)a.lanes[i] > (int16_t)b.lanes[i] ? a.lanes[i] : b.lanes[i];
+    return a;
+}
+
+static inline hvec hvec_max(hvec a, hvec b)
+{
+    for (int i = 0; i < 2; i++)
+        a.lanes[i] = a.lanes[i] > b.lanes[i] ? a.lanes[i] : b.lanes[i];
+    return a;
+}
+
+static inline hvec hvec_min(hvec a, hvec b)
+{
+    for (int i = 0; i < 2; i++)
+        a.lanes[i] = a.lanes[i] < b.lanes[i] ? a.lanes[i] : b.lanes[i];
+    return a;
+}
+
+/* A bit for each lane, of a and then of b, that lies from `low` to low + width. */
+static inline uint64_t hvec_within_bits(hvec a, hvec b, uint16_t low, uint16_t width)
+{
+    uint64_t bits = 0;
+    for (int i = 0; i < 4; i++)
+        bits |= (uint64_t)((uint16_t)((i < 2 ? a : b).lanes[i % 2] - low) <= width) << i;
+    return bits;
 }
 
 #endif

@@ -39,6 +39,15 @@ static inline vec vec_load(const void *from)
     return x;
 }
 
+#define HALF_LANES (2 * LANES)
+
+static inline hvec hvec_load(const uint16_t *from)
+{
+    hvec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
 static inline void vec_store(void *to, vec x)
 {
     memcpy(to, &x, sizeof x);

@@ -6,7 +6,7 @@
 #define PENALTY_RAISED (1U << 30)
 
 /* A history longer than the vocabulary divided by this is first reduced to a count for each id. */
-#define TALLIED_SHARE 32
+#define TALLIED_SHARE 8
 
 static inline void file_penalty(struct penalty *entries, struct penalised_tile *tiles, uint32_t at,
                                 uint32_t what, uint32_t amount)
@@ -206,7 +206,7 @@ static bool mend_by_rewriting(struct view *view, uint32_t tile)
 static bool mend_by_token(struct view *view, uint32_t id, float logit)
 {
     const struct penalties *penalties = view->penalties;
-    if (view->mask && !(view->mask[id / 32] >> id % 32 & 1))
+    if (!view_allows(view, id))
         return true;
     struct token_change change = {0, 0, 0};
     for (uint32_t at = penalties->tiles[id / TILE].first; at; at = penalties->entries[at].next)
@@ -221,6 +221,7 @@ static bool mend_by_token(struct view *view, uint32_t id, float logit)
 bool penalties_attach(struct penalties *penalties, struct view *view)
 {
     bool penalties_lower = row_penalties_lower(penalties->row);
+    const struct row raising = row_raising(penalties->row);
     view->penalties = penalties;
     const struct penalties filed = *penalties;
     const struct view loaded = *view;
@@ -228,8 +229,11 @@ bool penalties_attach(struct penalties *penalties, struct view *view)
         uint32_t id = filed.entries[at].what & PENALTY_ID_MASK;
         float logit = logit_at(loaded.data, loaded.type, id);
         float maximum = loaded.maxima[id / TILE];
+        bool may_rise =
+            !penalties_lower &&
+            (at < filed.bias_end || raised(&raising, logit, raising.history_len) > maximum);
         /* A token that neither was nor can become its tile's best leaves the maximum alone. */
-        if (!penalties_lower || logit >= maximum || filed.entries[at].what & PENALTY_RAISED) {
+        if (may_rise || logit >= maximum || filed.entries[at].what & PENALTY_RAISED) {
             if (!mend_by_rewriting(view, id / TILE))
                 return false;
         } else if (at < filed.bias_end &&

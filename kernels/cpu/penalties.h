@@ -41,6 +41,23 @@ static inline bool row_penalties_lower(const struct row *row)
            row->presence_penalty >= 0;
 }
 
+/* The row with only those of its penalties that raise. */
+static inline struct row row_raising(const struct row *row)
+{
+    struct row raising = *row;
+    raising.repetition_penalty = row->repetition_penalty < 1 ? row->repetition_penalty : 1;
+    raising.frequency_penalty = row->frequency_penalty < 0 ? row->frequency_penalty : 0;
+    raising.presence_penalty = row->presence_penalty < 0 ? row->presence_penalty : 0;
+    return raising;
+}
+
+/* At least what the penalties make of a value whose id occurs at most `count` times. It never falls
+ * as the value or the count rises. */
+static inline float raised(const struct row *raising, float value, uint32_t count)
+{
+    return row_adjust(raising, value, 0, true, count > 1 ? count : 1);
+}
+
 /* `seen` has a bit for each id. */
 static inline void bias_begin(const struct row *row, uint32_t *seen)
 {

@@ -13,6 +13,15 @@ struct shortlist {
     uint32_t len;
     uint32_t room;
     float threshold;
+    uint32_t ties_end; /* from this id on, tokens that equal the threshold may be unlisted */
+    float lowest;      /* no penalty raises a lower value to the threshold */
+};
+
+/* How far a row's penalties can raise a token. */
+struct raiser {
+    struct row row;              /* from row_raising */
+    uint32_t most;               /* no id is counted more often */
+    uint32_t counts[TABLE_SIZE]; /* the same for the ids of each remainder, if `most` is above 1 */
 };
 
 /* Sets a token's value, keeping the list in id order. False if there is no room. */
@@ -60,22 +69,82 @@ static bool add_biases(struct shortlist *list, const struct row *row, const stru
     usual.bias_values.type = LPSD_F32;
     bool is_usual = row->bias_ids.type == LPSD_I32 && row->bias_values.type == LPSD_F32;
     struct token_bias near[BIAS_BATCH] = {0};
-    bias_begin(row, seen);
     for (uint32_t from = 0; from < row->bias_ids.len; from += BIAS_BATCH) {
         uint32_t to = min_u32(from + BIAS_BATCH, row->bias_ids.len);
-        uint32_t count =
-            is_usual ? biases_near(&usual, from, to, view->maxima, list->threshold, seen, near)
-                     : biases_near(row, from, to, view->maxima, list->threshold, seen, near);
+        uint32_t count = is_usual
+                             ? biases_near(&usual, from, to, view->maxima, list->lowest, seen, near)
+                             : biases_near(row, from, to, view->maxima, list->lowest, seen, near);
         if (count == TOO_MANY)
             return false;
         for (uint32_t i = 0; i < count; i++) {
             uint32_t id = near[i].id;
             float logit = logit_at(row->logits, row->type, id);
             float value = logit + near[i].value;
-            bool allowed = !view->mask || view->mask[id / 32] >> id % 32 & 1;
-            if ((logit >= list->threshold || value >= list->threshold) && allowed &&
+            if ((logit >= list->threshold || value >= list->lowest) && view_allows(view, id) &&
                 !shortlist_put(list, id, value))
                 return false;
+        }
+    }
+    return true;
+}
+
+static void raiser_make(struct raiser *raiser, const struct row *row)
+{
+    raiser->row = row_raising(row);
+    raiser->most = 1;
+    if (row->frequency_penalty >= 0)
+        return;
+    memset(raiser->counts, 0, sizeof raiser->counts);
+    for (uint32_t i = row->count_from; i < row->history_len; i++)
+        raiser->counts[(uint64_t)row_history_id(row, i) % TABLE_SIZE]++;
+    for (size_t slot = 0; slot < TABLE_SIZE; slot++)
+        raiser->most = raiser->counts[slot] > raiser->most ? raiser->counts[slot] : raiser->most;
+}
+
+/* The least value that the penalties could raise to `threshold`. */
+static float lowest_raised(const struct raiser *raiser, float threshold)
+{
+    uint32_t low = float_key(LOWEST_VALUE);
+    uint32_t high = float_key(threshold);
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (raised(&raiser->row, float_from_key(middle), raiser->most) < threshold)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return float_from_key(high);
+}
+
+/* Lists the history's tokens that penalties could raise to the threshold. `seen` marks the ids that
+ * have been considered, the biased ones first. */
+static bool add_raised(struct shortlist *list, const struct raiser *raiser, const struct view *view,
+                       uint32_t *seen)
+{
+    struct stretch stretches[MOST_STRETCHES];
+    history_split(&raiser->row, stretches);
+    uint32_t near[BIAS_BATCH];
+    for (size_t s = 0; s < MOST_STRETCHES; s++) {
+        const struct stretch stretch = stretches[s];
+        for (uint32_t i = 0; i < stretch.list.len;) {
+            uint32_t count = 0;
+            for (uint32_t end = min_u32(i + BIAS_BATCH, stretch.list.len); i < end; i++) {
+                uint64_t id = stretch_id(&stretch, i);
+                near[count] = (uint32_t)id;
+                if (id < view->len)
+                    count += view->maxima[id / TILE] >= list->lowest;
+            }
+            while (count-- > 0) {
+                uint32_t id = near[count];
+                float logit = logit_at(view->data, view->type, id);
+                if (!(logit >= list->lowest) || seen[id / 32] >> id % 32 & 1)
+                    continue;
+                seen[id / 32] |= 1U << id % 32;
+                uint32_t times = raiser->most > 1 ? raiser->counts[id % TABLE_SIZE] : 1;
+                if (raised(&raiser->row, logit, times) >= list->threshold &&
+                    view_allows(view, id) && !shortlist_put(list, id, logit))
+                    return false;
+            }
         }
     }
     return true;
@@ -129,31 +198,77 @@ static void add_penalties(struct shortlist *list, const struct row *row)
                                           tallies[at] & ~PENALTY_REPEATED);
 }
 
+/* Lists the plain tokens from the threshold up. False if there is no room. If far more than `tried`
+ * tiles reach it, they tie with it, and only the first ties are listed. */
+static bool add_plain(struct shortlist *list, struct cpu_worker *worker, uint32_t tried)
+{
+    const struct view *view = &worker->row;
+    uint32_t *tiles = worker->indices;
+    uint32_t live = view_live_tiles(view, list->threshold, tiles);
+    float rest = list->threshold;
+    uint32_t len = 0;
+    list->ties_end = view->len;
+    if (live > 3 * tried) {
+        for (; live > 1 && len < tried; live--, tiles++)
+            len += view->ops->gather(view, tiles, 1, rest, worker->values + len, worker->ids + len);
+        list->ties_end = *tiles * TILE;
+        rest = float_above(rest);
+        uint32_t above = 0;
+        for (uint32_t i = 0; i < live; i++) {
+            tiles[above] = tiles[i];
+            above += view->maxima[tiles[i]] >= rest;
+        }
+        live = above;
+    }
+    len += view->ops->gather(view, tiles, live, rest, worker->values + len, worker->ids + len);
+    if (len > list->room)
+        return false;
+    list->len = len;
+    memcpy(list->values, worker->values, len * sizeof *list->values);
+    memcpy(list->ids, worker->ids, len * sizeof *list->ids);
+    return true;
+}
+
+/* Whether `k` of the adjusted list rank before every unlisted token, or there is none. */
+static bool shortlist_suffices(const struct shortlist *list, const struct view *view, uint32_t k)
+{
+    uint32_t ahead = view->ops->count(list->values, list->len, list->threshold);
+    if (list->ties_end == view->len)
+        return list->threshold == LOWEST_VALUE || ahead >= k;
+    for (uint32_t at = 0; at < list->len; at++)
+        ahead -= list->ids[at] >= list->ties_end && list->values[at] == list->threshold;
+    return ahead >= k;
+}
+
 uint32_t shortlist_make(struct cpu_worker *worker, const struct task *task, const struct row *row)
 {
     const struct filter_plan plan = filter_plan_of(row);
-    if (needs_whole_row(task, row, &plan) || !row_penalties_lower(row))
+    if (needs_whole_row(task, row, &plan))
         return TOO_MANY;
     const struct view *view = &worker->row;
-    const struct cpu_ops *ops = worker->ops;
-    struct shortlist list = {worker->sparse_values, worker->sparse_ids, 0,
-                             min_u32(MOST_LISTED, row->limit / SPARSE_SHARE), 0};
+    struct shortlist list = {.values = worker->sparse_values,
+                             .ids = worker->sparse_ids,
+                             .room = min_u32(MOST_LISTED, row->limit / SPARSE_SHARE)};
+    bool raises = !row_penalties_lower(row);
+    struct raiser raiser;
+    if (raises)
+        raiser_make(&raiser, row);
+    uint32_t *seen = worker->indices;
     /* The spare tokens make up for those that penalties push out. */
     for (uint32_t tried = plan.top_k + plan.top_k / 8 + 2; tried <= view->tiles / 2; tried *= 4) {
-        list.threshold = search_threshold(ops, view->maxima, view->tiles, tried, worker->work);
-        uint32_t live = view_live_tiles(view, list.threshold, worker->indices);
-        list.len =
-            ops->gather(view, worker->indices, live, list.threshold, worker->values, worker->ids);
-        if (list.len > list.room)
+        list.threshold =
+            search_threshold(view->ops, view->maxima, view->tiles, tried, worker->work);
+        list.lowest = raises ? lowest_raised(&raiser, list.threshold) : list.threshold;
+        if (!add_plain(&list, worker, tried))
             break;
-        memcpy(list.values, worker->values, list.len * sizeof *list.values);
-        memcpy(list.ids, worker->ids, list.len * sizeof *list.ids);
-        if (!add_biases(&list, row, view, worker->indices))
+        if (raises || row->bias_ids.len > 0)
+            memset(seen, 0, words_in(row->vocab) * sizeof *seen);
+        if (!add_biases(&list, row, view, seen) ||
+            (raises && !add_raised(&list, &raiser, view, seen)))
             break;
         add_penalties(&list, row);
         span_pad(list.values, list.len);
-        if (list.threshold == LOWEST_VALUE ||
-            ops->count(list.values, list.len, list.threshold) >= plan.top_k)
+        if (shortlist_suffices(&list, view, plan.top_k))
             return list.len;
     }
     return TOO_MANY;

@@ -1,7 +1,8 @@
-/* When only the best k tokens matter and penalties only lower, few tokens need adjusting. Take a
- * threshold t, and list the tokens with logit >= t or logit + bias >= t. Any other token has
- *     adjusted <= logit + bias < t,
- * so if k listed tokens still reach t once adjusted, the best k are all in the list. */
+/* When only the best k tokens matter, few tokens need adjusting. Take a threshold t, and list the
+ * tokens with logit >= t, and those that a bias or a raising penalty could bring there. Any other
+ * has adjusted <= raised(logit + bias) < t, so if k listed tokens still reach t once adjusted, the
+ * best k are all in the list. Of many tokens that tie at t only the first are listed, and the
+ * others rank after them. */
 #ifndef LPSD_CPU_SHORTLIST_H
 #define LPSD_CPU_SHORTLIST_H
 

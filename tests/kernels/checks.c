@@ -76,9 +76,21 @@ static void make_penalised_trial(struct trial *trial, uint64_t seed, lpsd_op op)
         trial_free(trial);
     }
     args->top_k = lpsd_integer((int64_t)DICE_PICK(&trial->dice, 1, 3, 8, 40));
-    args->repetition_penalty = lpsd_real(DICE_PICK(&trial->dice, 1, 1.1, 3));
-    args->frequency_penalty = lpsd_real(DICE_PICK(&trial->dice, 0, 0.05, 3e38));
-    args->presence_penalty = lpsd_real(DICE_PICK(&trial->dice, 0, 1.5));
+    args->repetition_penalty = lpsd_real(DICE_PICK(&trial->dice, 1, 1.1, 3, 0.9, 1e-38));
+    args->frequency_penalty = lpsd_real(DICE_PICK(&trial->dice, 0, 0, 0.05, 3e38, -0.05, -2));
+    args->presence_penalty = lpsd_real(DICE_PICK(&trial->dice, 0, 1.5, -0.1, -3));
+}
+
+/* Enough ids to be ranked in one pass, some of them twice. */
+static void make_many_scored_trial(struct trial *trial, uint64_t seed, lpsd_op op)
+{
+    lpsd_batch *args = &trial->task.args;
+    trial_make(trial, seed, op, 2, trial_vocab(seed));
+    uint32_t count = (uint32_t)DICE_PICK(&trial->dice, 40, 300, LPSD_MAX_LOGPROBS);
+    args->token_ids = trial_ids(trial, 0, count, 20);
+    args->logprob = trial_table(trial, LPSD_F32, trial->task.count, count);
+    args->rank = trial_integers(trial, trial->task.count, count);
+    trial_check(trial);
 }
 
 /* Rows long enough to be estimated, sampled and trimmed, with filters that keep many. */
@@ -129,6 +141,11 @@ bool check_against_reference(lpsd_op op, uint64_t first, uint64_t end, struct fa
 bool check_penalised_top_k(uint64_t first, uint64_t end, struct fault *why)
 {
     return check_trials(make_penalised_trial, LPSD_OP_SAMPLE, first, end, why);
+}
+
+bool check_many_scored(uint64_t first, uint64_t end, struct fault *why)
+{
+    return check_trials(make_many_scored_trial, LPSD_OP_SCORE, first, end, why);
 }
 
 bool check_long_rows(uint64_t first, uint64_t end, struct fault *why)

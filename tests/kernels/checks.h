@@ -19,6 +19,9 @@ bool check_against_reference(lpsd_op op, uint64_t first, uint64_t end, struct fa
 /* Likewise for long rows with a small top_k, biases, and a history that holds their best tokens. */
 bool check_penalised_top_k(uint64_t first, uint64_t end, struct fault *why);
 
+/* The same for `score` of many ids. */
+bool check_many_scored(uint64_t first, uint64_t end, struct fault *why);
+
 /* The same for rows that are long enough for every shortcut. */
 bool check_long_rows(uint64_t first, uint64_t end, struct fault *why);
 

@@ -29,6 +29,7 @@ int main(int argc, char **argv)
     for (lpsd_op op = LPSD_OP_SAMPLE; op <= LPSD_OP_VERIFY; op++)
         count(check_against_reference(op, 0, seeds, &why), &why);
     count(check_penalised_top_k(0, seeds / 4, &why), &why);
+    count(check_many_scored(0, seeds / 4, &why), &why);
     count(check_long_rows(0, seeds / 2, &why), &why);
     count(check_pinned_results(NULL, NULL, &why), &why);
     count(check_pinned_weights(NULL, NULL, &why), &why);

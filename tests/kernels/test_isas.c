@@ -40,6 +40,11 @@ Test(isas, penalised_top_k_matches_the_reference)
     cr_assert(check_penalised_top_k(0, 40, &why), "%s", why.message);
 }
 
+Test(isas, many_scored_ids_match_the_reference)
+{
+    cr_assert(check_many_scored(0, 40, &why), "%s", why.message);
+}
+
 Test(isas, long_rows_match_the_reference)
 {
     cr_assert(check_long_rows(0, 60, &why), "%s", why.message);

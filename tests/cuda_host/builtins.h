@@ -43,6 +43,8 @@ static inline void *dynamic_shared()
     (*HARNESS_VOTE(lanes, HARNESS_ADD, (uint32_t)((predicate) != 0) << threadIdx.x % 32))
 #define __reduce_add_sync(lanes, value) (*HARNESS_VOTE(lanes, HARNESS_ADD, value))
 #define __reduce_max_sync(lanes, value) (*HARNESS_VOTE(lanes, HARNESS_MAX, value))
+#define __shfl_sync(lanes, value, source) \
+    (HARNESS_VOTE(lanes, HARNESS_GATHER, value)[(source) % 32])
 #define __shfl_xor_sync(lanes, value, distance) \
     (HARNESS_VOTE(lanes, HARNESS_GATHER, value)[threadIdx.x % 32 ^ (distance)])
 

@@ -36,6 +36,8 @@ static INLINE void pass_run()
         return pass_bin_any();
     case PASS_RANK:
         return pass_rank();
+    case PASS_RACE:
+        return pass_race();
     case PASS_APPLY_MASK:
     case PASS_APPLY_CUT:
         return pass_ban();

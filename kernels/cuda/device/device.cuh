@@ -65,6 +65,16 @@ static INLINE float max_or_nan(float a, float b)
 #endif
 }
 
+/* Reads a word that other threads may be changing with atomics. */
+static INLINE uint32_t load_relaxed(const uint32_t *word)
+{
+#ifdef __CUDACC__
+    return READ_ONCE(uint32_t, word);
+#else
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+#endif
+}
+
 template <class T> static INLINE T larger(T a, T b)
 {
     return a > b ? a : b;

@@ -66,9 +66,55 @@ static INLINE bool draw_from_row(enum rng_purpose purpose, bool residual)
     return true;
 }
 
+NOINLINE void race_list(uint32_t kept)
+{
+    Shared &s = shared();
+    Runner best = {};
+    for (uint32_t i = threadIdx.x; i < kept; i += blockDim.x)
+        best = runner_better(best, {token_race(&s.pass.race, s.list[i], &s.lead), s.list[i]});
+    best = warp_winner(best);
+    if (lane() == 0)
+        warp_winners()[threadIdx.x / WARP] = best;
+}
+
+NOINLINE void race_finish(uint32_t warps)
+{
+    __syncthreads();
+    if (threadIdx.x < WARP) {
+        Runner best = {};
+        for (uint32_t warp = lane(); warp < warps; warp += WARP)
+            best = runner_better(best, warp_winners()[warp]);
+        best = warp_winner(best);
+        if (lane() == 0 && best.score)
+            shared().token = key_id(best.key);
+    }
+    __syncthreads();
+}
+
+static INLINE void draw_by_race()
+{
+    Shared &s = shared();
+    const struct row &row = s.pass.row;
+    once([&] {
+        s.pass.race = race_make(row.seed, row.offset, row.stream, row.temperature, row.probs);
+        s.lead = LEVEL_BANNED;
+    });
+    if (list_covers(s.cut)) {
+        race_list(list_kept(s.cut));
+        return race_finish(blockDim.x / WARP);
+    }
+    /* The best tokens run first, so that the lead they set rules out most tiles. */
+    if (level_cut(s.best) > s.cut)
+        cluster_run_range(PASS_RACE, level_cut(s.best));
+    cluster_run_range(PASS_RACE, s.cut);
+    race_finish(cluster_threads() / WARP);
+}
+
 static INLINE void draw(enum rng_purpose purpose)
 {
     const Shared &s = shared();
+    if (purpose == RNG_DRAW && s.pass.row.draw == LPSD_DRAW_RACE && !row_greedy(&s.pass.row))
+        return draw_by_race();
     if (purpose == RNG_RESIDUAL && draw_from_row(purpose, true))
         return;
     uint32_t kept = list_covers(s.cut) ? list_kept(s.cut) : UINT32_MAX;

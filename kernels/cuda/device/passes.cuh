@@ -2,6 +2,7 @@
 #ifndef LPSD_CUDA_PASSES_CUH
 #define LPSD_CUDA_PASSES_CUH
 
+#include "kernels/cuda/device/race.cuh"
 #include "kernels/cuda/device/sweep.cuh"
 
 static INLINE bool tile_reaches(uint32_t tile, uint64_t cut)
@@ -168,6 +169,59 @@ NOINLINE void pass_collect()
                 leader().list[index] = key;
         });
     });
+}
+
+/* ---- The race ---- */
+
+static_assert(PLAN_MAX_CLUSTER * PLAN_MAX_THREADS / WARP * sizeof(Runner) <= sizeof(Shared::sums),
+              "each warp leaves its winner in the leader's sums");
+
+static INLINE Runner *warp_winners()
+{
+    return reinterpret_cast<Runner *>(leader().sums);
+}
+
+/* The highest level of the tiles that a race group lies in. */
+static INLINE uint32_t race_group_level(uint32_t group)
+{
+    const View &view = shared().pass.view;
+    uint32_t size = view.tile_steps * STEP;
+    uint32_t first = group * RACE_GROUP + view.skew;
+    return larger(leader().tile_max[first / size],
+                  leader().tile_max[smaller((first + RACE_GROUP - 1) / size, view.tiles - 1)]);
+}
+
+/* Races the tokens that the pass's `low` keeps. Each lane bounds the scores of one race group, and
+ * the warp opens those that may hold the winner. */
+NOINLINE void pass_race()
+{
+    const Pass &pass = shared().pass;
+    const uint32_t warps = cluster_threads() / WARP;
+    Runner best = {};
+    for (uint32_t base = cluster_thread() / WARP; base * RACE_GROUP < pass.view.limit;
+         base += warps * WARP) {
+        uint32_t own = base + lane() * warps;
+        uint32_t level = own * RACE_GROUP < pass.view.limit ? race_group_level(own) : 0;
+        float own_bound = race_group_bound(&pass.race, own);
+        uint32_t wanted = ALL_LANES;
+        while ((wanted &= __ballot_sync(ALL_LANES, level >= key_level(pass.low) &&
+                                                       may_lead(&pass.race, float_from_key(level),
+                                                                own_bound, &leader().lead)))) {
+            uint32_t first = (base + lowest_bit(wanted) * warps) * RACE_GROUP;
+            float bound =
+                float_from_bits(__shfl_sync(ALL_LANES, float_bits(own_bound), lowest_bit(wanted)));
+            wanted &= wanted - 1;
+            NO_UNROLL
+            for (uint32_t id = first + lane(); id < first + RACE_GROUP; id += WARP) {
+                uint64_t key = token_key(id, pass.low);
+                if (key != KEY_NONE && may_lead(&pass.race, key_value(key), bound, &leader().lead))
+                    best = runner_better(best, {token_race(&pass.race, key, &leader().lead), key});
+            }
+        }
+    }
+    best = warp_winner(best);
+    if (lane() == 0)
+        warp_winners()[cluster_thread() / WARP] = best;
 }
 
 /* ---- Histograms. Bin 0 holds the best tokens. ---- */

@@ -12,6 +12,7 @@
 #include "kernels/cuda/device/device.cuh"
 #include "kernels/cuda/plan.h"
 #include "kernels/filters.h"
+#include "kernels/race.h"
 
 /* These two are written in terms of device.cuh. */
 #include "kernels/chain_run.h"
@@ -101,6 +102,7 @@ enum PassKind : uint32_t {
     PASS_WEIGH_BY_KEY,
     PASS_WEIGH_BY_WEIGHT,
     PASS_RANK,
+    PASS_RACE,
     PASS_APPLY_MASK,
     PASS_APPLY_CUT,
     PASS_STORE_WEIGHTS,
@@ -119,6 +121,7 @@ struct Pass {
     struct weigher weigher;
     struct row row;
     Proposal proposal;
+    struct race race;
     uint32_t *scratch;
     uint64_t *weights; /* the row of the task's hook */
 };
@@ -151,6 +154,7 @@ struct Shared {
     uint32_t status;
     filter_plan filters;
     uint32_t token;
+    uint32_t lead; /* of a race */
     int64_t draft;
     bool proposal_valid;
     bool accepted;

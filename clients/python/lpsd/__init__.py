@@ -7,6 +7,7 @@ array([1])
 """
 
 from . import _native
+from ._breakers import dry_breakers
 from ._constraints import Constraint, Tokenizer
 from ._cuda import DeviceArray
 from ._errors import (
@@ -48,6 +49,7 @@ __all__ = [
     "Verification",
     "apply_token_bitmask",
     "connect",
+    "dry_breakers",
     "embedded",
     "sample",
 ]

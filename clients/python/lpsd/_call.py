@@ -72,6 +72,8 @@ class Call(Generic[R]):
     stream_named = False  # by the caller
     uses_cuda = False
     in_place = False  # the logits are written
+    fixed = False  # it is being prepared, so its arrays must be read where they lie
+    slots: Any = None  # the caller's; with them, most columns and lists are the slots'
     as_torch = False  # results are tensors
     checked: Array | None = None  # the statuses, if a failed row raises
     failed_result: object = None  # for a RowError, where `result` has no statuses
@@ -115,11 +117,13 @@ class Call(Generic[R]):
             return _torch.view(name, change(view.owner.detach()))
 
     def _copy(self, name: str, array: Array, dtype: DType) -> Array:
-        if not isinstance(array, View) or array.device == HOST:
+        if not self.fixed and (not isinstance(array, View) or array.device == HOST):
             return _converted(as_numpy(array), dtype)
         need = f"shape {array.shape} and strides {array.strides}; expected contiguous rows"
         if dtype != array.dtype:
             need = f"which lpsd cannot read; expected {dtype.name}"
+        if self.fixed or not isinstance(array, View):
+            raise InvalidArgument(f"{name} of a prepared call holds {array.dtype.name}, {need}")
         change = functools.partial(_torch.dense_copy, dtype=dtype)
         return self.with_torch(name, array, change, need)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import numbers
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -29,7 +29,9 @@ from ._arrays import (
 )
 from ._call import Call
 from ._errors import InvalidArgument, refusal
+from ._foreign import is_array
 
+_MAY_HOLD_NONE = ("valid_vocab", "logprobs", "error_token", "thinking_budget")  # in a list
 _WORD = (1 << 64) - 1
 _LARGEST = (1 << 63) - 1
 _FLOAT64 = np.dtype(np.float64)
@@ -103,8 +105,13 @@ def readable_dtype(name: str, array: Array) -> DType:
     return _FLOAT64 if dtype.kind == "f" else INT64
 
 
+def _follows_slots(call: Call[Any], name: str) -> bool:
+    """Whether the argument has an entry for each slot, of which there may be any number."""
+    return call.slots is not None and not (name in ARGUMENTS and ARGUMENTS[name].is_step)
+
+
 def check_count(call: Call[Any], name: str, count: int) -> None:
-    if count != call.count:
+    if count != call.count and not _follows_slots(call, name):
         raise InvalidArgument(
             f"{name} has {count} entries; expected one for each of the {call.count} outputs"
         )
@@ -119,15 +126,22 @@ def check_axes(name: str, found: Shape, expected: Shape) -> None:
         raise InvalidArgument(f"{name} has entries of shape {found}; expected {expected}, or flat")
 
 
-def per_output(call: Call[Any], name: str, values: Sequence[Any]) -> Sequence[Any]:
+def per_output(
+    call: Call[Any],
+    name: str,
+    values: Sequence[Any],
+    is_entry: Callable[[Any], bool] = lambda value: not is_number(value),
+) -> Sequence[Any]:
     """An entry for each output, from a list that is flat, or nested like the outputs' axes."""
+    if _follows_slots(call, name):
+        return values
     found: Sequence[Any] = [values]
     for size in call.shape:
         if not all(is_list(inner) and len(inner) == size for inner in found):
             break
         found = [value for inner in found for value in inner]
     else:
-        if call.shape and not (found and is_number(found[0])):
+        if len(call.shape) > 1 and all(map(is_entry, found)):
             return found
     check_count(call, name, len(values))
     return values
@@ -140,8 +154,9 @@ def _from_list(call: Call[Any], name: str, values: Sequence[Any]) -> Table:
         return reals(name, values), F64, len(values), 1, 8
     if choices := argument.choices:
         values = [choice(f"{name}[{i}]", value, choices) for i, value in enumerate(values)]
-    elif name == "valid_vocab":
-        values = [call.logits.shape[-1] if value is None else value for value in values]
+    elif name in _MAY_HOLD_NONE:
+        off = call.logits.shape[-1] if name == "valid_vocab" else -1
+        values = [off if value is None else value for value in values]
     wrap = argument.wraps
     return integers(name, values, wrap), U64 if wrap else I64, len(values), 1, 8
 
@@ -160,7 +175,8 @@ def column(call: Call[Any], name: str, value: Any) -> float | Table:
         return _from_list(call, name, value)
     array = call.take(name, value)
     dtype, size = readable_dtype(name, array), prod(array.shape)
-    if size == 1 and not on_device(array) and (call.count != 1 or not array.shape):
+    live = on_device(array) or (call.fixed and is_array(value))
+    if size == 1 and not live and (call.count != 1 or not array.shape):
         number = as_numpy(array).item()
         if not isinstance(number, bytes):  # as a bfloat16 tensor's is
             return number if isinstance(number, int) else float(number)
@@ -168,7 +184,8 @@ def column(call: Call[Any], name: str, value: Any) -> float | Table:
     if size == 1:
         return found[0], found[1], 1, 1, 0
     check_count(call, name, size)
-    check_axes(name, array.shape, call.shape)
+    if not _follows_slots(call, name):
+        check_axes(name, array.shape, call.shape)
     return found
 
 

@@ -5,6 +5,8 @@ Handle = NewType("Handle", object)
 ARGUMENTS: dict[str, tuple[Any, ...]]
 OPS: dict[str, int]
 VERSION: str
+MAX_VOCAB: int
+MAX_DRAFTS: int
 MAX_ROWS: int
 MAX_LOGPROBS: int
 MAX_TOKENIZER_BYTES: int

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from math import prod
 from typing import TYPE_CHECKING, Any, cast
 
 from typing_extensions import Unpack
 
-from . import _options, _steps, _tables
+from . import _drafts, _options, _steps
 from ._arrays import FLOAT32, INT32
 from ._call import Call
-from ._errors import InvalidArgument, refusal
+from ._errors import refusal
 from ._results import Filtered, Result, Scores, Verification
 
 if TYPE_CHECKING:
@@ -52,17 +51,18 @@ def sample(
     out: Any = None,
     timeout: float | None = None,
     cuda_stream: Any = None,
-    **tables: Unpack[_options.Tables],
+    **more: Unpack[_options.MoreOptions],
 ) -> Call[Result]:
     """Draws a token from each row of `logits`, which is [V] or [..., V].
 
     Every parameter is one value, or one for each output. With `check=True`, the default, a failed
-    row raises RowError.
+    row raises RowError. Further keywords, such as `draw="race"`, `allowed_ids`, `bad_words` and
+    `slots`, are in docs/python.md.
     """
     given = locals()
     # The library has the same defaults, so only the others need any work.
     options = {name: given[name] for name, default in _DEFAULTS if given[name] is not default}
-    call, special = _steps.begin("sample", logits, options | tables)
+    call, special = _steps.begin("sample", logits, options | more)
     _steps.set_shape(call, _steps.take_rows(call, special))
     _steps.draw(self._handle, call, logits, bitmask, special, ())
     return call
@@ -81,34 +81,24 @@ def verify(
     draft_tokens: Any,
     draft_probs: Any = None,
     bitmask: Any = None,
-    **options: Unpack[_options.Options],
+    **options: Unpack[_options.VerifyOptions],
 ) -> Call[Verification]:
     """Holds `draft_tokens`, [B, G], against the target's `logits`, [B, G + 1, V].
 
-    Without `draft_probs`, [B, G, V], the tokens are exactly those of plain decoding.
+    Without `draft_probs`, [B, G, V], the tokens are exactly those of plain decoding. With
+    `cu_rows`, the logits are [R, V], and `draft_tokens` holds the token that was fed at each row.
     """
     call, special = _steps.begin("verify", logits, options)
-    found = _steps.take_rows(call, special)
-    drafts = _tables.draft_tokens(call, draft_tokens, found)
-    _steps.set_shape(call, drafts.shape[:-1])
-    positions = drafts.shape[-1] + 1
-    if found not in ((*call.shape, positions), (call.count * positions,)):
-        name = "logits" if special.get("rows") is None else "rows"
-        raise InvalidArgument(
-            f"{name} has positions of shape {found}, but draft_tokens of shape {drafts.shape} "
-            f"needs {(*call.shape, positions)}"
-        )
-    out = _steps.draw(self._handle, call, logits, bitmask, special, (positions,))
+    take = _drafts.take_padded if special.get("cu_rows") is None else _drafts.take_ragged
+    count, tables = take(call, draft_tokens, special)
+    out = _steps.draw(self._handle, call, logits, bitmask, special, (count + 1,))
     call.result.accepted = call.output("accepted", (), INT32, out.get("accepted"))
-    arguments = call.arguments
-    arguments["draft_tokens"] = _tables.whole_table(call, "draft_tokens", drafts, len(call.shape))
     if draft_probs is not None:
-        probs = call.take("draft_probs", draft_probs)
-        dtype = _tables.logits_dtype("draft_probs", draft_probs, probs)
-        if probs.shape[:-1] not in (drafts.shape, (prod(drafts.shape),)):
-            expected = (*drafts.shape, call.logits.shape[-1])
-            raise InvalidArgument(f"draft_probs has shape {probs.shape}; expected {expected}")
-        arguments["draft_probs"] = call.readable("draft_probs", probs, len(probs.shape) - 1, dtype)
+        tables["draft_probs"] = _drafts.probabilities(call, draft_probs, count)
+    if special.get("draft_parents") is not None:
+        tables["draft_parents"] = _drafts.parents(call, special["draft_parents"], count)
+        call.result.path = call.output("path", (count,), INT32, out.get("path"))
+    call.arguments.update(tables)
     return call
 
 
@@ -121,14 +111,8 @@ def score(
 ) -> Call[Scores]:
     """The log-probabilities and ranks of `token_ids`: one id for each output, or [..., K]."""
     call, special = _steps.begin_without_draw("score", logits, options)
-    ids, split = _tables.whole_array(call, "token_ids", token_ids), len(call.shape)
-    if ids.shape[:split] != call.shape or len(ids.shape) > split + 1:
-        raise InvalidArgument(
-            f"token_ids has shape {ids.shape}; expected {call.shape}, or one more axis after it"
-        )
     _steps.put_inputs(self._handle, call, logits, bitmask, special)
-    call.arguments["token_ids"] = _tables.whole_table(call, "token_ids", ids, split)
-    out, tail = _steps.reused(special.get("out")), ids.shape[split:]
+    out, tail = _steps.reused(special.get("out")), _steps.put_token_ids(call, token_ids)
     if out.get("tokens") is not None:
         raise refusal("out", special["out"], "the result of an earlier score()")
     call.result = Scores(

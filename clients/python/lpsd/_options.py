@@ -5,12 +5,18 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 
-class MaskOptions(TypedDict, total=False):
-    """Those of `apply_token_bitmask`."""
+class CallOptions(TypedDict, total=False):
+    """Those of every operation."""
 
     constraints: Any
     timeout: float | None
     cuda_stream: Any
+
+
+class MaskOptions(CallOptions, total=False):
+    """Those of `apply_token_bitmask`."""
+
+    slots: Any
 
 
 class Tables(TypedDict, total=False):
@@ -18,20 +24,85 @@ class Tables(TypedDict, total=False):
 
     bias_ids: Any
     bias_values: Any
-    bias_rows: Any
-    bias_start: Any
-    bias_len: Any
+    sequence_ids: Any
+    sequence_values: Any
     history_rows: Any
     history_start: Any
     history_len: Any
+    bias_rows: Any
+    bias_start: Any
+    bias_len: Any
     stop_rows: Any
     stop_start: Any
     stop_len: Any
+    allowed_rows: Any
+    allowed_start: Any
+    allowed_len: Any
+    bad_words_rows: Any
+    bad_words_start: Any
+    bad_words_len: Any
+    sequence_rows: Any
+    sequence_start: Any
+    sequence_len: Any
+    ngram_exempt_rows: Any
+    ngram_exempt_start: Any
+    ngram_exempt_len: Any
+    dry_breakers_rows: Any
+    dry_breakers_start: Any
+    dry_breakers_len: Any
+    thinking_start_rows: Any
+    thinking_start_start: Any
+    thinking_start_len: Any
+    thinking_end_rows: Any
+    thinking_end_start: Any
+    thinking_end_len: Any
 
 
-class Shared(MaskOptions, Tables, total=False):
-    """Those that `filter`, `score`, `sample` and `verify` share."""
+class Rules(Tables, total=False):
+    """Those that every operation but `apply_token_bitmask` takes by keyword alone."""
 
+    draw: Any
+    slots: Any
+    allowed_ids: Any
+    bad_words: Any
+    sequence_bias: Any
+    sequence_from: Any
+    no_repeat_ngram_size: Any
+    ngram_from: Any
+    ngram_exempt: Any
+    dry_multiplier: Any
+    dry_base: Any
+    dry_allowed_length: Any
+    dry_from: Any
+    dry_breakers: Any
+    thinking_budget: Any
+    thinking_start: Any
+    thinking_end: Any
+
+
+class DrawOptions(TypedDict, total=False):
+    """Those that only `sample` and `verify` take."""
+
+    error_token: Any
+    kept: int | None
+
+
+class MoreOptions(Rules, DrawOptions, total=False):
+    """Those of `sample` that follow its named parameters."""
+
+    token_ids: Any
+
+
+class Shared(CallOptions, Rules, total=False):
+    """Those that `filter`, `score` and `verify` share with `sample`."""
+
+    temperature: Any
+    top_k: Any
+    top_p: Any
+    min_p: Any
+    seed: Any
+    offset: Any
+    stream: Any
     order: Any
     top_p_rule: Any
     probs: Any
@@ -49,24 +120,25 @@ class Shared(MaskOptions, Tables, total=False):
     min_tokens: Any
     commit: bool
     check: bool
-    temperature: Any
-    top_k: Any
-    top_p: Any
-    min_p: Any
-    seed: Any
-    offset: Any
-    stream: Any
 
 
 class FilterOptions(Shared, total=False):
-    """Those of `filter`. It ignores `seed`, `stream` and `commit`."""
+    """Those of `filter`. It ignores `seed`, `stream`, `draw` and `commit`."""
 
     status: Any
 
 
 class Options(Shared, total=False):
-    """Those of `sample`, `score` and `verify`. `score` ignores `seed`, `stream` and `commit`."""
+    """Those of `score`. It ignores `seed`, `stream`, `draw` and `commit`."""
 
     logprobs: Any
     logprobs_mode: Any
     out: Any
+
+
+class VerifyOptions(Options, DrawOptions, total=False):
+    """Those of `verify`."""
+
+    cu_rows: Any
+    max_drafts: int | None
+    draft_parents: Any

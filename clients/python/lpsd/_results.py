@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 
@@ -20,7 +20,7 @@ class Status(enum.IntEnum):
 
 @dataclass(eq=False, slots=True)
 class Result:
-    """The outcome of `sample`. The last four fields are None without `logprobs`."""
+    """The outcome of `sample`. A field is None unless the call asked for it."""
 
     tokens: Any
     status: Any
@@ -29,6 +29,11 @@ class Result:
     rank: Any = None
     top_ids: Any = None
     top_logprobs: Any = None
+    _: KW_ONLY
+    token_logprobs: Any = None
+    token_ranks: Any = None
+    kept_ids: Any = None
+    kept_count: Any = None
 
 
 @dataclass(eq=False, slots=True)
@@ -36,6 +41,8 @@ class Verification(Result):
     """The outcome of `verify`: each row's `accepted` drafts, one more token, and then -1."""
 
     accepted: Any = None
+    _: KW_ONLY
+    path: Any = None  # with `draft_parents`: the indices of the accepted drafts, and then -1
 
 
 @dataclass(eq=False, slots=True)

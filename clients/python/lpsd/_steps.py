@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _columns, _constraints, _cuda, _native, _tables, _torch
-from ._arguments import ARGUMENTS, LISTS
+from . import _columns, _constraints, _cuda, _lists, _native, _tables, _torch
+from ._arguments import ARGUMENTS
 from ._arrays import FLOAT32, INT32, INT64, Array, Shape, View, as_numpy, on_device
 from ._call import Call
 from ._errors import InvalidArgument, refusal
@@ -19,16 +19,25 @@ from ._time import nanoseconds
 
 _NO_COMMIT = 1
 
+# `prepare` passes this keyword, which no caller can spell, to get a Call whose `fixed` is set.
+FIXED = "fixed arrays"
+
 # The keywords that Python adds to each operation's arguments.
 _CALL = {"timeout", "cuda_stream"}
-_FILTERING = _CALL | {"bias", "commit", "check"}
-_ADDED = {"apply_token_bitmask": _CALL, "filter": _FILTERING | {"status"}}
+_FILTERING = _CALL | {*_lists.DICTS, "commit", "check"}
+_ADDED = {
+    "sample": _FILTERING | {"out", "kept"},
+    "verify": _FILTERING | {"out", "kept", "max_drafts"},
+    "score": _FILTERING | {"out"},
+    "filter": _FILTERING | {"status"},
+    "apply_token_bitmask": _CALL,
+}
 _POSITIONAL = {"logits", "bitmask"}
 
 
 def _keywords(op: str) -> frozenset[str]:
     inputs = {name for name, found in ARGUMENTS.items() if op in found.ops and not found.is_result}
-    return frozenset(inputs - _POSITIONAL | _ADDED.get(op, _FILTERING | {"out"}))
+    return frozenset(inputs - _POSITIONAL | _ADDED[op])
 
 
 KEYWORDS = {op: _keywords(op) for op in _native.OPS}
@@ -40,7 +49,7 @@ _SPECIAL = frozenset(
 )
 
 
-def _stream_handle(stream: Any) -> int:
+def stream_handle(stream: Any) -> int:
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     if not isinstance(handle, int) or not 0 <= handle < 1 << 64:
         raise refusal("cuda_stream", stream, "a torch or CuPy stream, or a CUstream as an int")
@@ -49,16 +58,17 @@ def _stream_handle(stream: Any) -> int:
 
 def begin(op: str, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
     """A call on these logits, and the keywords that need more than a column."""
+    call: Call[Any] = Call(op, options)
+    call.fixed, call.slots = options.pop(FIXED, False), options.get("slots")
     if not KEYWORDS[op].issuperset(options):
         unknown = min(options.keys() - KEYWORDS[op])
         raise TypeError(f"{op}() got an unexpected keyword argument {unknown!r}")
-    call: Call[Any] = Call(op, options)
     special = {}
     if not _SPECIAL.isdisjoint(options):
         special = {name: options.pop(name) for name in _SPECIAL.intersection(options)}
         call.timeout_ns = nanoseconds(special.get("timeout"))
         if (stream := special.get("cuda_stream")) is not None:
-            call.stream, call.stream_named = _stream_handle(stream), True
+            call.stream, call.stream_named = stream_handle(stream), True
     call.logits = array = call.take("logits", logits)
     call.as_torch = type(array) is View and _torch.is_tensor(logits)
     return call, special
@@ -104,16 +114,7 @@ def _put_special(
     for name in ("rows", "mask_rows"):
         if special.get(name) is not None:
             _put_index(call, name, special[name], width)
-    for name, value in special.items():
-        if name in LISTS and name != "bias_ids" and value is not None:
-            _tables.put_ids(call, name, value)
-    bias, ids, values = special.get("bias"), special.get("bias_ids"), special.get("bias_values")
-    if ids is not None or values is not None:
-        if bias is not None:
-            raise refusal("bias", bias, "None, since bias_ids or bias_values is given")
-        _tables.put_bias_arrays(call, ids, values)
-    elif bias is not None:
-        _tables.put_bias(call, bias)
+    _lists.put(call, special)
     if special.get("constraints") is not None:
         _constraints.put(sampler, call, special["constraints"])
     if not special.get("commit", True):
@@ -145,15 +146,14 @@ def put_inputs(
 
 def _top_count(call: Call[Any], logprobs: Any, top_ids: Any) -> int:
     """Passes `logprobs` on, and gives the room that the top entries need."""
-    if _columns.is_list(logprobs := _columns.unboxed(logprobs)):
-        logprobs = [-1 if count is None else count for count in _columns.flatten(logprobs)]
     column = _columns.column(call, "logprobs", logprobs)
     call.arguments["logprobs"] = column
     if not isinstance(column, tuple):
         most = least = _columns.whole("logprobs", column)
     else:
-        counts, least = _tables.whole_array(call, "logprobs", logprobs), 0
-        if on_device(counts) and top_ids is not None:
+        listed, least = _columns.is_list(_columns.unboxed(logprobs)), 0
+        counts = column[0] if listed else _tables.whole_array(call, "logprobs", logprobs)
+        if (call.fixed or on_device(counts)) and top_ids is not None:
             return int(top_ids.shape[-1])
         most = int(call.to_host("logprobs", counts).max(initial=0))
     if least < 0 or most > _native.MAX_LOGPROBS:
@@ -174,6 +174,27 @@ def add_top(call: Call[Any], logprobs: Any, tail: Shape, out: dict[str, Any]) ->
     result.top_logprobs = call.output("top_logprobs", top, FLOAT32, out.get("top_logprobs"))
     if top[-1] == 0:
         del call.arguments["top_ids"], call.arguments["top_logprobs"]
+
+
+def add_kept(call: Call[Any], kept: Any, tail: Shape, out: dict[str, Any]) -> None:
+    room, result = _columns.whole("kept", kept), call.result
+    if not 0 <= room <= _native.MAX_VOCAB:
+        raise refusal("kept", kept, f"0 to {_native.MAX_VOCAB}")
+    result.kept_ids = call.output("kept_ids", (*tail, room), INT64, out.get("kept_ids"))
+    result.kept_count = call.output("kept_count", tail, INT32, out.get("kept_count"))
+    if room == 0:
+        del call.arguments["kept_ids"]
+
+
+def put_token_ids(call: Call[Any], token_ids: Any) -> Shape:
+    """Gives the shape of one output's ids: () or (K,)."""
+    ids, split = _tables.whole_array(call, "token_ids", token_ids), len(call.shape)
+    if ids.shape[:split] != call.shape or len(ids.shape) > split + 1:
+        raise InvalidArgument(
+            f"token_ids has shape {ids.shape}; expected {call.shape}, or one more axis after it"
+        )
+    call.arguments["token_ids"] = _tables.whole_table(call, "token_ids", ids, split)
+    return ids.shape[split:]
 
 
 def _check_capture(call: Call[Any], draws: bool, seed: Any = 0, offset: Any = None) -> None:
@@ -202,7 +223,9 @@ def draw(
     """What sample and verify share. An output has prod(tail) positions."""
     arguments = call.arguments
     given, offset = arguments.get("seed"), arguments.get("offset")
-    arguments["seed"] = seed = given if type(given) is int else _columns.fill_seeds(given)
+    # Without a seed, the library gives each run of a prepared call a fresh one.
+    as_given = type(given) is int or (call.fixed and given is None)
+    arguments["seed"] = seed = given if as_given else _columns.fill_seeds(given)
     put_inputs(sampler, call, logits, bitmask, special, prod(tail))
     out = reused(special["out"]) if "out" in special else {}
     tokens = call.output("tokens", tail, INT64, out.get("tokens"))
@@ -213,6 +236,12 @@ def draw(
             add_top(call, special["logprobs"], tail, out)
             result.logprob = call.output("logprob", tail, FLOAT32, out.get("logprob"))
             result.rank = call.output("rank", tail, INT32, out.get("rank"))
+        if special.get("token_ids") is not None:
+            ids = put_token_ids(call, special["token_ids"])
+            for name, dtype in (("token_logprobs", FLOAT32), ("token_ranks", INT32)):
+                setattr(result, name, call.output(name, ids, dtype, out.get(name)))
+        if special.get("kept") is not None:
+            add_kept(call, special["kept"], tail, out)
         if not special.get("check", True):
             call.checked = None
     if call.uses_cuda:

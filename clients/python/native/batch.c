@@ -39,11 +39,12 @@ static PyObject *argument_new(const struct argument *argument)
 {
     unsigned flags = argument->flags;
     return Py_BuildValue(
-        "NNNNNNN", names_new(op_name, 1, argument->ops),
+        "NNNNNNNNNN", names_new(op_name, 1, argument->ops),
         names_new(argument->value_name, 0, UINT_MAX),
         PyBool_FromLong(argument->shape == SHAPE_COLUMN), PyBool_FromLong(flags & ARGUMENT_RESULT),
         PyBool_FromLong(flags & ARGUMENT_REAL), PyBool_FromLong(flags & ARGUMENT_WRAPS),
-        PyBool_FromLong(flags & ARGUMENT_LIST));
+        PyBool_FromLong(flags & ARGUMENT_LIST), PyBool_FromLong(flags & ARGUMENT_VALUES),
+        PyBool_FromLong(flags & ARGUMENT_SEQUENCES), PyBool_FromLong(flags & ARGUMENT_STEP));
 }
 
 int batch_prepare(PyObject *module)

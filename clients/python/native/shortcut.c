@@ -21,11 +21,12 @@ static PyObject *dtypes[LPSD_U8 + 1];
 struct shortcut {
     struct call call;
     struct layout outputs; /* only its shape is used: that of the results */
-    struct layout bias_ids;
-    struct layout bias_values;
-    uint32_t count;                   /* of the outputs */
-    uint32_t column_rows;             /* of every column so far, or 0 */
-    PyObject *fields[ARGUMENT_COUNT]; /* owned; only those of FIELDS are set */
+    uint32_t count;        /* of the outputs */
+    uint32_t step_rows;    /* of each array so far that has a row for every output, or 0 */
+    uint32_t slot_rows;    /* likewise for the columns that `slots` would index */
+    bool has_tables;
+    unsigned char axes[ARGUMENT_COUNT]; /* of each table that was given */
+    PyObject *fields[ARGUMENT_COUNT];   /* owned; only those of FIELDS are set */
 };
 
 /* Indices and ids must be signed, since the general path converts other integers to int64. */
@@ -68,21 +69,37 @@ static bool number_fits(const struct argument *argument, PyObject *value)
 
 static bool keyword_take_array(struct shortcut *self, size_t id, PyObject *value)
 {
-    enum argument_shape shape = argument_table[id].shape;
+    const struct argument *argument = &argument_table[id];
     const lpsd_array *array = batch_argument(&self->call.batch, id);
     struct layout other;
-    struct layout *layout = id == ARGUMENT_ID(rows)          ? &self->outputs
-                            : id == ARGUMENT_ID(bias_ids)    ? &self->bias_ids
-                            : id == ARGUMENT_ID(bias_values) ? &self->bias_values
-                                                             : &other;
-    if (shape == SHAPE_ROWS || !array_take(&self->call.batch, id, layout, value) ||
+    struct layout *layout = id == ARGUMENT_ID(rows) ? &self->outputs : &other;
+    if (argument->shape == SHAPE_ROWS || !array_take(&self->call.batch, id, layout, value) ||
         layout->axes == 0)
         return false;
-    if (shape == SHAPE_TABLE)
+    if (argument->shape == SHAPE_TABLE) {
+        self->has_tables = true;
+        self->axes[id] = (unsigned char)layout->axes;
         return true;
-    if (self->column_rows == 0)
-        self->column_rows = array->rows;
-    return array->rows == self->column_rows;
+    }
+    bool by_slot = argument->shape == SHAPE_COLUMN && !(argument->flags & ARGUMENT_STEP);
+    uint32_t *rows = by_slot ? &self->slot_rows : &self->step_rows;
+    if (*rows == 0)
+        *rows = array->rows;
+    return array->rows == *rows;
+}
+
+/* Whether each list that takes values, as bias_ids does, has them in its own shape. */
+static bool values_match(const struct shortcut *self)
+{
+    for (size_t id = LIST_ARRAYS; self->has_tables && id < ARGUMENT_COUNT; id++) {
+        const lpsd_array *values = batch_argument(&self->call.batch, id);
+        const lpsd_array *ids = values - LIST_ARRAYS;
+        if (argument_table[id].flags & ARGUMENT_VALUES &&
+            (self->axes[id] != self->axes[id - LIST_ARRAYS] || values->rows != ids->rows ||
+             values->cols != ids->cols))
+            return false;
+    }
+    return true;
 }
 
 static bool keyword_take(struct shortcut *self, PyObject *name, PyObject *value)
@@ -114,9 +131,11 @@ static bool keywords_take(struct shortcut *self, PyObject *keywords)
             return false;
     self->count = array_present(&batch->rows) ? batch->rows.rows : batch->logits.rows;
     return self->count <= LPSD_MAX_ROWS &&
-           (self->column_rows == 0 || self->column_rows == self->count) &&
-           layout_has_shape(&self->bias_values, self->bias_ids.shape, self->bias_ids.axes) &&
-           top->place != LPSD_HOST && top->integer >= 0 && top->integer <= LPSD_MAX_LOGPROBS;
+           (self->step_rows == 0 || self->step_rows == self->count) &&
+           (self->slot_rows == 0 || self->slot_rows == self->count ||
+            array_present(&batch->slots)) &&
+           values_match(self) && top->place != LPSD_HOST && top->integer >= 0 &&
+           top->integer <= LPSD_MAX_LOGPROBS;
 }
 
 static bool seed_make(struct shortcut *self)

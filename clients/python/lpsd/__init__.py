@@ -23,6 +23,7 @@ from ._errors import (
     Unsupported,
 )
 from ._functions import apply_token_bitmask, sample
+from ._prepared import PreparedCall
 from ._results import Filtered, Result, Scores, Status, Verification
 from ._sampler import Sampler, connect, embedded
 
@@ -37,6 +38,7 @@ __all__ = [
     "GrammarError",
     "InvalidArgument",
     "NoMemory",
+    "PreparedCall",
     "Result",
     "RowError",
     "Sampler",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,22 +25,18 @@ from ._arrays import (
 )
 from ._errors import InvalidArgument, RowError, refusal
 from ._foreign import as_array, is_array
-from ._results import Status
+from ._results import Filtered
 
 R = TypeVar("R")
 
-_ROWS_NAMED = 3  # in a RowError's message
+# How many rows failed, of how many, and the first few of them as (row, status).
+Failures: TypeAlias = "tuple[int, int, list[tuple[int, int]]]"
 
 
-def check_rows(status: NDArray, result: object) -> None:
-    """Raises RowError if a row failed."""
-    if status.tobytes() == bytes(status.nbytes):
-        return
-    status = status.ravel()
-    failed = np.flatnonzero((status != Status.OK) & (status != Status.SKIPPED))
-    if len(failed):
-        causes = [f"row {i} is {_native.status_text(status[i])}" for i in failed[:_ROWS_NAMED]]
-        raise RowError(f"{len(failed)} of {len(status)} rows failed: {'; '.join(causes)}", result)
+def row_error(failures: Failures, result: object) -> RowError:
+    count, total, first = failures
+    causes = [f"row {row} is {_native.status_text(status)}" for row, status in first]
+    return RowError(f"{count} of {total} rows failed: {'; '.join(causes)}", result)
 
 
 def _write_back(target: NDArray, before: NDArray, after: NDArray) -> None:
@@ -76,7 +72,7 @@ class Call(Generic[R]):
     slots: Any = None  # the caller's; with them, most columns and lists are the slots'
     as_torch = False  # results are tensors
     checked: Array | None = None  # the statuses, if a failed row raises
-    failed_result: object = None  # for a RowError, where `result` has no statuses
+    failed_result: Filtered | None = None  # for a RowError, where `result` has no statuses
     afterwards: tuple[Callable[[], object], ...] = ()
     kept: object = None  # alive until the call ends
 
@@ -199,5 +195,12 @@ class Call(Generic[R]):
         for step in self.afterwards:
             step()
         if self.checked is not None:
-            check_rows(self.to_host("status", self.checked), self.failed_result or self.result)
+            self._check(self.to_host("status", self.checked))
         return self.result
+
+    def _check(self, status: NDArray) -> None:
+        if status.tobytes() == bytes(status.nbytes):
+            return
+        arguments = self.arguments | {"status": table(status.flatten(), 1)}
+        if failures := _native.failures(self.op, arguments):
+            raise row_error(failures, self.failed_result or self.result)

@@ -1,5 +1,7 @@
 from typing import Any, NewType
 
+from ._call import Failures
+
 Handle = NewType("Handle", object)
 
 ARGUMENTS: dict[str, tuple[Any, ...]]
@@ -11,6 +13,12 @@ MAX_ROWS: int
 MAX_LOGPROBS: int
 MAX_TOKENIZER_BYTES: int
 
+class Prepared:
+    def __init__(
+        self, run: tuple[Any, ...], check: bool, keeps_stream: bool, device: int, after: bool, /
+    ) -> None: ...
+
+def failures(op: int, arguments: dict[str, Any], /) -> Failures | None: ...
 def random_seed() -> int: ...
 def status_text(status: int, /) -> str: ...
 def connect(path: bytes | None, transport: int, timeout_ns: int, name: str | None, /) -> Handle: ...
@@ -40,7 +48,7 @@ def shortcut_sample(
     status: Any,
     keywords: dict[str, Any],
     /,
-) -> tuple[tuple[Any, ...], bool] | None: ...
+) -> tuple[tuple[Any, ...], Failures | None] | None: ...
 def submit(
     sampler: Handle, op: int, arguments: dict[str, Any], flags: int, timeout_ns: int, stream: int, /
 ) -> int: ...

@@ -6,16 +6,18 @@ import functools
 import json
 import os
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from . import _buffers, _constraints, _engine, _native, _operations, _shortcut
+from . import _buffers, _constraints, _engine, _native, _operations, _prepared, _shortcut
 from ._call import Call
 from ._columns import choice, whole
 from ._constraints import Constraint, Tokenizer
 from ._errors import refusal
 from ._interrupts import interruptibly
+from ._prepared import PreparedCall
+from ._results import Result, Scores, Verification
 from ._time import nanoseconds
 
 if TYPE_CHECKING:
@@ -81,6 +83,28 @@ class Sampler:
     apply_token_bitmask_async = _awaitable(_operations.apply_token_bitmask)
     score_async = _awaitable(_operations.score)
     verify_async = _awaitable(_operations.verify)
+
+    @overload
+    def prepare(
+        self, op: Literal["sample"], /, *arguments: Any, **options: Any
+    ) -> PreparedCall[Result]: ...
+    @overload
+    def prepare(
+        self, op: Literal["verify"], /, *arguments: Any, **options: Any
+    ) -> PreparedCall[Verification]: ...
+    @overload
+    def prepare(
+        self, op: Literal["score"], /, *arguments: Any, **options: Any
+    ) -> PreparedCall[Scores]: ...
+    @overload
+    def prepare(self, op: str, /, *arguments: Any, **options: Any) -> PreparedCall[Any]: ...
+    def prepare(self, op: str, /, *arguments: Any, **options: Any) -> PreparedCall[Any]:
+        """The operation named `op` with these arguments, ready to be run at every step.
+
+        Each run reads the arrays where they lie, so change their contents between runs. Lists and
+        dicts are converted now. With CUDA logits `check` is False by default, so no run waits.
+        """
+        return _prepared.prepare(self, op, arguments, options)
 
     @functools.cached_property
     def _waiters(self) -> Waiters:

@@ -8,9 +8,8 @@ import numpy as np
 
 from . import _native, _torch
 from ._arguments import ARGUMENTS
-from ._arrays import FLOAT32, INT32, INT64, TYPES, as_numpy
-from ._call import check_rows
-from ._foreign import as_array
+from ._arrays import FLOAT32, INT32, INT64, TYPES
+from ._call import row_error
 from ._results import Result
 from ._steps import KEYWORDS
 from ._time import nanoseconds
@@ -26,7 +25,7 @@ _KEYWORDS: dict[str, Any] = {
     "constraints": False,
 }
 _native.shortcut_prepare(
-    _KEYWORDS, np.empty, FLOAT32, INT32, INT64, np.ndarray, TYPES, _torch.layout
+    _KEYWORDS, np.empty, FLOAT32, INT32, INT64, np.ndarray, TYPES, _torch.TYPES
 )
 
 
@@ -56,13 +55,13 @@ def sample(sampler: Sampler, arguments: tuple[Any, ...], options: dict[str, Any]
     )
     if outcome is None:
         return None
-    fields, failed = outcome
+    fields, failures = outcome
     result = Result(*fields)
     if "out" in options:
         _torch.mark_written(tokens)
         _torch.mark_written(status)
     if type(logits) is not np.ndarray:
         _to_tensors(result, tokens, status)
-    if failed and options.get("check", True):
-        check_rows(as_numpy(as_array("status", result.status, 0)), result)
+    if failures and options.get("check", True):
+        raise row_error(failures, result)
     return result

@@ -37,7 +37,7 @@ _POSITIONAL = {"logits", "bitmask"}
 
 def _keywords(op: str) -> frozenset[str]:
     inputs = {name for name, found in ARGUMENTS.items() if op in found.ops and not found.is_result}
-    return frozenset(inputs - _POSITIONAL | _ADDED[op])
+    return frozenset(inputs - _POSITIONAL | _ADDED.get(op, _CALL))
 
 
 KEYWORDS = {op: _keywords(op) for op in _native.OPS}

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import BFLOAT16, HOST, TYPES, WORD_BITS, DType, NDArray, Shape, View, as_numpy
+from . import _arrays
+from ._arrays import BFLOAT16, HOST, WORD_BITS, DType, NDArray, Shape, View, as_numpy
 from ._cuda import DeviceArray
 from ._errors import InvalidArgument
 
@@ -32,6 +33,17 @@ def numpy_dtype(dtype: Any) -> DType:
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 
 
+class _Types(dict[Any, int]):
+    def __missing__(self, dtype: Any) -> int:
+        try:
+            return self.setdefault(dtype, _arrays.TYPES[numpy_dtype(dtype)])
+        except TypeError:
+            return 0
+
+
+TYPES = _Types()  # the lpsd_type of a torch dtype, or 0
+
+
 @functools.cache
 def _torch_dtype(dtype: DType) -> Any:
     return getattr(_modules["torch"], dtype.name)
@@ -43,7 +55,7 @@ def current_device() -> int:
     return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
 
 
-def _current_stream(device: int) -> int:
+def current_stream(device: int) -> int:
     # What torch's own compiled kernels call; torch.cuda.current_stream builds an object each time.
     return int(_modules["torch"]._C._cuda_getCurrentRawStream(device))
 
@@ -59,20 +71,10 @@ def view(name: str, tensor: Any) -> View:
     found = View(tensor, address, tuple(tensor.shape), dtype, strides)
     if tensor.is_cuda:
         found.device = tensor.get_device()
-        found.stream = _current_stream(found.device)
+        found.stream = current_stream(found.device)
     elif not tensor.is_cpu:
         raise InvalidArgument(f"{name} lies on {tensor.device}; expected the CPU or a CUDA device")
     return found
-
-
-def layout(value: Any) -> tuple[int, int, Shape, Shape] | None:
-    """A CPU tensor's address, lpsd_type, shape, and strides in elements. None for anything else."""
-    if not (is_tensor(value) and value.is_cpu):
-        return None
-    try:
-        return value.data_ptr(), TYPES[numpy_dtype(value.dtype)], value.shape, value.stride()
-    except (TypeError, RuntimeError):
-        return None
 
 
 def mark_written(value: Any) -> None:
@@ -81,10 +83,15 @@ def mark_written(value: Any) -> None:
         _modules["torch"].autograd.graph.increment_version(value)
 
 
+def mark_all_written(tensors: list[Any]) -> None:
+    """As `mark_written`, in the one call that torch has had since 2.5."""
+    _modules["torch"].autograd.graph.increment_version(tensors)
+
+
 def on_stream(device: int, stream: int) -> contextlib.AbstractContextManager[Any]:
     """Makes torch allocate and launch in the order of the stream that lpsd will use."""
     cuda = _modules["torch"].cuda
-    if stream == _current_stream(device):
+    if stream == current_stream(device):
         return contextlib.nullcontext()
     chosen = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
     context: contextlib.AbstractContextManager[Any] = cuda.stream(chosen)

@@ -131,6 +131,16 @@ static int64_t integer_read(PyObject *value, bool wraps)
     return number;
 }
 
+bool number_fits(const struct argument *argument, PyObject *value)
+{
+    if (!(argument->flags & ARGUMENT_REAL))
+        return argument->shape == SHAPE_COLUMN && PyLong_Check(value);
+    int overflow = 1;
+    if (PyLong_CheckExact(value))
+        PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow || PyFloat_CheckExact(value);
+}
+
 void batch_set_number(lpsd_batch *batch, size_t id, PyObject *number)
 {
     bool wraps = argument_table[id].flags & ARGUMENT_WRAPS;

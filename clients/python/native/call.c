@@ -2,11 +2,14 @@
 #include "clients/python/native/native.h"
 
 #include "core/base/clock.h"
+#include "core/batch/array.h"
 
 /* How long a wait may keep Python from its signal handlers. */
 #define SIGNAL_PATIENCE_NS (50 * NS_PER_MS)
 
-static int call_parse(struct call *call, PyObject *args)
+#define FAILURES_NAMED 3 /* in a RowError's message */
+
+int call_parse(struct call *call, PyObject *args)
 {
     *call = (struct call){.batch = LPSD_BATCH_INIT};
     PyObject *arguments;
@@ -90,6 +93,37 @@ int call_complete(struct call *call)
     return -1;
 }
 
+PyObject *failures_new(const struct call *call)
+{
+    const lpsd_array *statuses = &call->batch.status;
+    PyObject *first = NULL;
+    uint32_t count = 0;
+    for (uint32_t row = 0; statuses->place == LPSD_HOST && row < statuses->rows; row++) {
+        int status = (int)array_integer(statuses, row, 0, LPSD_ROW_OK);
+        if (status == LPSD_ROW_OK || status == LPSD_ROW_SKIPPED || ++count > FAILURES_NAMED)
+            continue;
+        first = first ? first : PyList_New(0);
+        PyObject *failure = first ? Py_BuildValue("Ii", row, status) : NULL;
+        int appended = failure ? PyList_Append(first, failure) : -1;
+        Py_XDECREF(failure);
+        if (appended < 0) {
+            Py_XDECREF(first);
+            return NULL;
+        }
+    }
+    return first ? Py_BuildValue("IIN", count, statuses->rows, first) : Py_NewRef(Py_None);
+}
+
+static PyObject *call_failures(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct call call = {.batch = LPSD_BATCH_INIT};
+    PyObject *arguments;
+    if (!PyArg_ParseTuple(args, "iO!", &call.op, &PyDict_Type, &arguments) ||
+        batch_fill(&call.batch, arguments) < 0)
+        return NULL;
+    return failures_new(&call);
+}
+
 static PyObject *call_run(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct call call;
@@ -140,9 +174,7 @@ static PyObject *call_cancel(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef CALL_FUNCTIONS[] = {
-    {"run", call_run, METH_VARARGS, NULL},
-    {"submit", call_submit, METH_VARARGS, NULL},
-    {"poll", call_poll, METH_VARARGS, NULL},
-    {"cancel", call_cancel, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
+    {"run", call_run, METH_VARARGS, NULL},       {"failures", call_failures, METH_VARARGS, NULL},
+    {"submit", call_submit, METH_VARARGS, NULL}, {"poll", call_poll, METH_VARARGS, NULL},
+    {"cancel", call_cancel, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL},
 };

@@ -3,11 +3,9 @@
 
 #include "core/batch/limits.h"
 
-PyObject *error_raise(lpsd_code code)
+/* Takes over `message`, which is NULL after a failure. */
+static PyObject *error_set(lpsd_code code, PyObject *message)
 {
-    /* The message comes first: importing may run a destructor that replaces it. */
-    const char *text = lpsd_error_message();
-    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
     PyObject *errors = message ? PyImport_ImportModule("lpsd._errors") : NULL;
     PyObject *type = errors ? PyObject_CallMethod(errors, "error_class", "i", (int)code) : NULL;
     if (type)
@@ -16,6 +14,22 @@ PyObject *error_raise(lpsd_code code)
     Py_XDECREF(errors);
     Py_XDECREF(message);
     return NULL;
+}
+
+PyObject *error_raise(lpsd_code code)
+{
+    /* The text is copied first: importing may run a destructor that replaces it. */
+    const char *text = lpsd_error_message();
+    return error_set(code, PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"));
+}
+
+PyObject *error_format(lpsd_code code, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    PyObject *message = PyUnicode_FromFormatV(format, values);
+    va_end(values);
+    return error_set(code, message);
 }
 
 PyObject *error_or_none(lpsd_code code)
@@ -51,7 +65,8 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&MODULE);
     if (!module)
         return NULL;
-    if (batch_prepare(module) < 0 || PyModule_AddFunctions(module, SAMPLER_FUNCTIONS) < 0 ||
+    if (batch_prepare(module) < 0 || prepared_add(module) < 0 ||
+        PyModule_AddFunctions(module, SAMPLER_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, CALL_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, SHORTCUT_FUNCTIONS) < 0 ||
         PyModule_AddFunctions(module, CONSTRAINT_FUNCTIONS) < 0 ||

@@ -33,6 +33,9 @@
 /* Raises the lpsd.Error for `code`, with the library's message. Returns NULL. */
 PyObject *error_raise(lpsd_code code);
 
+/* Raises the lpsd.Error for `code`, with a message as for PyUnicode_FromFormat. Returns NULL. */
+PyObject *error_format(lpsd_code code, const char *format, ...);
+
 /* None for LPSD_OK, or else as error_raise. */
 PyObject *error_or_none(lpsd_code code);
 
@@ -72,6 +75,9 @@ PyObject *array_capsule(PyObject *array);
 /* The id of the argument with that name, or ARGUMENT_COUNT. It sets no exception. */
 size_t argument_find(PyObject *name);
 
+/* Whether the value is a float or an int that the argument takes as it is. */
+bool number_fits(const struct argument *argument, PyObject *value);
+
 /* Sets an argument to a float or an int. An int past 64 bits wraps or saturates, by its flags. */
 void batch_set_number(lpsd_batch *batch, size_t id, PyObject *number);
 
@@ -86,7 +92,12 @@ struct call {
 int array_address(PyObject *array, void **address);
 int batch_prepare(PyObject *module); /* adds ARGUMENTS and OPS to the module */
 int batch_fill(lpsd_batch *batch, PyObject *arguments);
+int prepared_add(PyObject *module);
+int call_parse(struct call *call, PyObject *args); /* those of _native.run */
 int call_complete(struct call *call); /* an exception from a signal handler cancels the call */
+
+/* None if no status in host memory is a failure, or else a _call.Failures. */
+PyObject *failures_new(const struct call *call);
 
 extern PyMethodDef SAMPLER_FUNCTIONS[];
 extern PyMethodDef CALL_FUNCTIONS[];

@@ -29,6 +29,17 @@ struct shortcut {
     PyObject *fields[ARGUMENT_COUNT];   /* owned; only those of FIELDS are set */
 };
 
+/* The general path checks empty arrays, and rows along several axes, which may be transposed. */
+static bool layout_to_table(const struct layout *layout, bool column, lpsd_array *table)
+{
+    Py_ssize_t split = column ? layout->axes : layout->axes - 1;
+    int long_axes = 0;
+    for (Py_ssize_t i = 0; i < split; i++)
+        long_axes += layout->shape[i] != 1;
+    return long_axes < 2 && layout_split(layout, split, table) && table->place == LPSD_HOST &&
+           table->rows > 0 && table->cols > 0;
+}
+
 /* Indices and ids must be signed, since the general path converts other integers to int64. */
 static bool array_take(lpsd_batch *batch, size_t id, struct layout *layout, PyObject *value)
 {
@@ -55,16 +66,6 @@ static bool logits_take(struct shortcut *self, PyObject *logits, PyObject *bitma
         batch->bitmask.stride = 0;
     }
     return true;
-}
-
-static bool number_fits(const struct argument *argument, PyObject *value)
-{
-    if (!(argument->flags & ARGUMENT_REAL))
-        return argument->shape == SHAPE_COLUMN && PyLong_Check(value);
-    int overflow = 1;
-    if (PyLong_CheckExact(value))
-        PyLong_AsLongLongAndOverflow(value, &overflow);
-    return !overflow || PyFloat_CheckExact(value);
 }
 
 static bool keyword_take_array(struct shortcut *self, size_t id, PyObject *value)
@@ -199,17 +200,7 @@ static bool results_take(struct shortcut *self, PyObject *tokens, PyObject *stat
             result_make(self, ARGUMENT_ID(top_logprobs), LPSD_F32, top));
 }
 
-static bool rows_failed(const lpsd_array *status)
-{
-    for (uint32_t row = 0; row < status->rows; row++) {
-        int64_t value = array_integer(status, row, 0, LPSD_ROW_OK);
-        if (value != LPSD_ROW_OK && value != LPSD_ROW_SKIPPED)
-            return true;
-    }
-    return false;
-}
-
-/* (the result's fields, whether a row failed). */
+/* (the result's fields, its failures or None). */
 static PyObject *outcome_new(struct shortcut *self)
 {
     Py_ssize_t count = self->fields[ARGUMENT_ID(logprob)] ? FIELD_COUNT : 3;
@@ -218,7 +209,7 @@ static PyObject *outcome_new(struct shortcut *self)
         return NULL;
     for (Py_ssize_t i = 0; i < count; i++)
         PyTuple_SetItem(fields, i, Py_NewRef(self->fields[FIELDS[i]]));
-    return Py_BuildValue("NN", fields, PyBool_FromLong(rows_failed(&self->call.batch.status)));
+    return Py_BuildValue("NN", fields, failures_new(&self->call));
 }
 
 /* None, with nothing done, if the call needs the general path. */
@@ -246,13 +237,13 @@ static PyObject *shortcut_sample(PyObject *Py_UNUSED(module), PyObject *args)
 /* Called once, as the package is imported. */
 static PyObject *shortcut_prepare(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *ndarray, *types, *layout_of;
+    PyObject *ndarray, *types, *torch_types;
     if (!PyArg_ParseTuple(args, "O!OOOOOOO", &PyDict_Type, &keywords_known, &empty,
                           &dtypes[LPSD_F32], &dtypes[LPSD_I32], &dtypes[LPSD_I64], &ndarray, &types,
-                          &layout_of))
+                          &torch_types))
         return NULL;
     Py_INCREF(args); /* keeps all of them for good */
-    return layout_prepare(ndarray, types, layout_of) < 0 ? NULL : Py_NewRef(Py_None);
+    return layout_prepare(ndarray, types, torch_types) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 PyMethodDef SHORTCUT_FUNCTIONS[] = {

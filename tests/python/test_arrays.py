@@ -35,6 +35,12 @@ class OnlyDLPack:
         self.array = array
 
 
+class OldDLPack(OnlyDLPack):
+    def __init__(self, array):
+        super().__init__(array)
+        self.__dlpack__ = lambda stream: array.__dlpack__(stream=stream)
+
+
 LAYOUTS = {
     "dense": np.copy,
     "float16": lambda x: x.astype(np.float16),
@@ -50,6 +56,7 @@ LAYOUTS = {
     "every other value": lambda x: within(x, (2, 3, 2 * V), np.s_[..., ::2]),
     "reversed": lambda x: within(x, x.shape, np.s_[::-1, ::-1]),
     "DLPack": lambda x: OnlyDLPack(x.copy()),
+    "DLPack before 1.0": lambda x: OldDLPack(x.copy()),
     "strided DLPack": lambda x: OnlyDLPack(np.asfortranarray(x)),
 }
 
@@ -144,6 +151,11 @@ def read_only(x):
     return x
 
 
+def test_a_read_only_dlpack_export_is_read():
+    x = read_only(logits(3))
+    assert np.array_equal(lpsd.sample(OnlyDLPack(x), 0.0), x.argmax(axis=1))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -159,6 +171,9 @@ def read_only(x):
         (lambda s: s.sample(logits(2), np.ones((2, V), np.int64)), "bitmask has dtype int64"),
         (lambda s: s.sample(logits(2), np.ones((2, V))), "bitmask has dtype float64"),
         (lambda s: s.sample(logits(3), np.ones((2, V), bool)), "bitmask has 2 rows"),
+        (lambda s: s.sample(logits(2), np.ones((2, V), np.int32)), "one for each token"),
+        (lambda s: s.sample(logits(), [0, 1] * 101 + [0]), "one for each token"),
+        (lambda s: s.apply_token_bitmask(logits(), np.ones(V, np.uint32)), "one for each token"),
         (lambda s: s.sample(logits(), [1 << 32]), "bitmask is"),
         (lambda s: s.sample(logits(2), out=np.zeros(3, np.int64)), r"out has shape \(3,\)"),
         (lambda s: s.sample(logits(2), out=np.zeros(2)), "out has dtype float64"),
@@ -166,6 +181,7 @@ def read_only(x):
         (lambda s: s.sample(logits(2), out=read_only(np.zeros(2, int))), "out is read-only"),
         (lambda s: s.filter([1.0, 2.0]), "written in place"),
         (lambda s: s.filter(read_only(logits())), "logits is read-only"),
+        (lambda s: s.filter(OnlyDLPack(read_only(logits()))), "logits is read-only"),
         (lambda s: s.empty((2, -1)), "shape is"),
         (lambda s: s.empty((0, 2**70)), "shape is"),
         (lambda s: s.empty(2, "f4,,"), "dtype is"),

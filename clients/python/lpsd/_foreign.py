@@ -32,16 +32,23 @@ def _from_cuda_interface(name: str, value: Any, interface: dict[str, Any]) -> Vi
     return view
 
 
+def _export(value: Any, stream: int | None) -> object:
+    try:
+        return value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:  # how the standard tells a producer from before DLPack 1.0
+        return value.__dlpack__(stream=stream)
+
+
 def _from_dlpack(name: str, value: Any, stream: int) -> View:
     place, device = value.__dlpack_device__()
     if place not in _DLPACK_HOST + _DLPACK_CUDA:
         raise InvalidArgument(f"{name} lies on DLPack device type {place}; expected host or CUDA")
     cuda = place in _DLPACK_CUDA
     try:
-        capsule = value.__dlpack__(stream=(stream or _cuda.LEGACY_STREAM) if cuda else None)
+        capsule = _export(value, (stream or _cuda.LEGACY_STREAM) if cuda else None)
     except BufferError as error:
         raise InvalidArgument(f"{name} cannot be exported through DLPack: {error}") from None
-    address, code, bits, shape, steps = _native.dlpack_read(capsule)
+    address, code, bits, shape, steps, readonly = _native.dlpack_read(capsule)
     try:
         bfloat16 = (code, bits) == _DLPACK_BFLOAT16
         dtype = BFLOAT16 if bfloat16 else np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}")
@@ -50,7 +57,7 @@ def _from_dlpack(name: str, value: Any, stream: int) -> View:
     strides = tuple(step * dtype.itemsize for step in array.array("q", steps)) if steps else None
     sizes = tuple(array.array("q", shape or b""))
     view = View(capsule, address, sizes, dtype, strides, device if cuda else HOST)
-    view.stream = stream if cuda else None
+    view.stream, view.readonly = stream if cuda else None, readonly
     return view
 
 

@@ -13,15 +13,34 @@ struct dlpack_tensor {
     uint64_t byte_offset;
 };
 
+/* DLManagedTensorVersioned, of DLPack 1. Another major version may differ after its first field. */
+struct dlpack_versioned {
+    uint32_t major, minor;
+    void *manager;
+    void (*deleter)(struct dlpack_versioned *);
+    uint64_t flags;
+    struct dlpack_tensor tensor;
+};
+
+#define DLPACK_READ_ONLY 1U
+#define DLPACK_COPIED 2U /* writing to a copy would change nothing that the caller sees */
+
 static PyObject *dlpack_read(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    const struct dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+    const struct dlpack_versioned *versioned = NULL;
+    if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
+        versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (versioned && versioned->major != 1)
+        return error_format(LPSD_UNSUPPORTED, "an array speaks DLPack %u; lpsd reads versions up to 1", versioned->major);
+    bool readonly = versioned && versioned->flags & (DLPACK_READ_ONLY | DLPACK_COPIED);
+    const struct dlpack_tensor *tensor =
+        versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, "dltensor");
     if (!tensor)
         return NULL;
     Py_ssize_t size = tensor->ndim * (Py_ssize_t)sizeof(int64_t);
     unsigned long long address = (uintptr_t)tensor->data + tensor->byte_offset;
-    return Py_BuildValue("Kiiy#y#", address, tensor->code, tensor->bits * tensor->lanes,
-                         tensor->shape, size, tensor->strides, size);
+    return Py_BuildValue("Kiiy#y#N", address, tensor->code, tensor->bits * tensor->lanes,
+                         tensor->shape, size, tensor->strides, size, PyBool_FromLong(readonly));
 }
 
 PyMethodDef DLPACK_FUNCTIONS[] = {

@@ -1,7 +1,8 @@
 # The Python package's suites. PYTEST_FLAGS='-k seed' chooses tests.
 
 PYTEST_FLAGS ?=
-PYTHON_TORCH_TESTS := $(addprefix tests/python/slow/,test_torch.py test_models.py test_examples.py)
+PYTHON_TORCH_TESTS := $(addprefix tests/python/slow/,test_torch.py test_training.py test_models.py \
+	test_examples.py)
 PYTHON_QUICK := tests/python --ignore tests/python/slow
 
 .PHONY: run-python run-python-asan test-python test-python-torch test-python-install

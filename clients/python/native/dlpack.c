@@ -31,7 +31,9 @@ static PyObject *dlpack_read(PyObject *Py_UNUSED(module), PyObject *capsule)
     if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
         versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
     if (versioned && versioned->major != 1)
-        return error_format(LPSD_UNSUPPORTED, "an array speaks DLPack %u; lpsd reads versions up to 1", versioned->major);
+        return error_format(LPSD_UNSUPPORTED,
+                            "an array speaks DLPack %u; lpsd reads versions up to 1",
+                            versioned->major);
     bool readonly = versioned && versioned->flags & (DLPACK_READ_ONLY | DLPACK_COPIED);
     const struct dlpack_tensor *tensor =
         versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, "dltensor");

@@ -8,7 +8,7 @@ import pytest
 
 import lpsd
 from lpsd import _native, _operations, _sampler, _shortcut, _steps
-from lpsd._arguments import ARGUMENTS, LISTS
+from lpsd._arguments import ARGUMENTS, LISTS, VALUES
 
 X = np.zeros((2, 8), np.float32)
 general = _sampler._blocking(_operations.sample)
@@ -37,7 +37,7 @@ def plain_options():
     parts = {column for columns in LISTS.values() for column in columns}
     for name in sorted(_steps.KEYWORDS["sample"] - parts - {"constraints", "logprobs"}):
         if name in LISTS:
-            values = {"bias_values": np.ones((2, 1))} if name == "bias_ids" else {}
+            values = {VALUES[name]: np.ones((2, 1))} if name in VALUES else {}
             columns = dict(zip(LISTS[name], ([1, 0], [0, 0], [1, 0])))
             yield (
                 {name: np.array([[0], [1]])} | values | {k: np.array(v) for k, v in columns.items()}

@@ -140,3 +140,17 @@ def test_a_row_error_takes_its_values_to_another_process(gpu):
         gpu.sample(upload(np.array([[0, 1], [np.nan, 0]], np.float32)), temperature=0)
     result = pickle.loads(pickle.dumps(raised.value)).result
     assert result.tokens.tolist() == [1, -1] and result.status[1] == lpsd.Status.BAD_VALUE
+
+
+def test_a_prepared_call_runs_on_cuda_arrays_and_checks_only_if_asked(gpu):
+    bad, offset = X.copy(), upload(np.arange(4))
+    bad[1] = np.nan
+    call = gpu.prepare("sample", upload(X), seed=1, offset=offset, temperature=3)
+    offset.copy_from(7)
+    expected = gpu.sample(X, MASK, seed=1, offset=7, temperature=3).tokens
+    assert np.array_equal(call(3, bitmask=upload(MASK)).tokens.to_host()[:3], expected[:3])
+    assert call(logits=upload(bad)).status.to_host()[1] == lpsd.Status.BAD_VALUE
+    checked = gpu.prepare("sample", upload(bad), check=True)
+    checked(1)
+    with pytest.raises(lpsd.RowError, match="1 of 2 rows failed: row 1 is BAD_VALUE"):
+        checked(2, status=upload(np.zeros(4, np.int64)))

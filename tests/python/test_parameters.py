@@ -201,6 +201,33 @@ def test_a_failed_row_raises_with_the_whole_result(sampler):
 
 
 @pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"top_p": np.array([1, 1, -1, 1.0])}, "top_p"),
+        ({"temperature": [1, 1, np.nan, 1]}, "temperature"),
+        (
+            {
+                "bias_ids": np.array([[1, 2], [1, 2], [3, 3], [1, 2]]),
+                "bias_values": np.ones((4, 2)),
+            },
+            "bias_ids",
+        ),
+        ({"bias": [None, None, {5: np.inf}, None]}, "bias_values"),
+        ({"dry_multiplier": [0, 1, -1, 0]}, "dry_multiplier"),
+    ],
+)
+def test_a_row_error_names_the_bad_parameter(sampler, options, name):
+    for call in (
+        lambda: sampler.sample(FLAT, **options),
+        lambda: sampler.filter(FLAT.copy(), **options),
+        sampler.prepare("score", FLAT, [0] * 4, **options),
+    ):
+        with pytest.raises(lpsd.RowError, match=rf"row 2 is BAD_PARAM: .* \({name}\)$") as raised:
+            call()
+        assert pickle.loads(pickle.dumps(raised.value)).parameter == name
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"temperature": "hot"}, "temperature is 'hot'"),

@@ -29,14 +29,18 @@ from ._results import Filtered
 
 R = TypeVar("R")
 
-# How many rows failed, of how many, and the first few of them as (row, status).
-Failures: TypeAlias = "tuple[int, int, list[tuple[int, int]]]"
+# How many rows failed, of how many, and the first few of them as (row, status, bad parameter).
+Failures: TypeAlias = "tuple[int, int, list[tuple[int, int, str | None]]]"
 
 
 def row_error(failures: Failures, result: object) -> RowError:
     count, total, first = failures
-    causes = [f"row {row} is {_native.status_text(status)}" for row, status in first]
-    return RowError(f"{count} of {total} rows failed: {'; '.join(causes)}", result)
+    causes = "; ".join(
+        f"row {row} is {_native.status_text(status)}" + (f" ({name})" if name else "")
+        for row, status, name in first
+    )
+    parameter = next((name for _, _, name in first if name), None)
+    return RowError(f"{count} of {total} rows failed: {causes}", result, parameter)
 
 
 def _write_back(target: NDArray, before: NDArray, after: NDArray) -> None:

@@ -51,11 +51,15 @@ class Denied(Error):
 
 
 class RowError(Error):
-    """Some rows failed. `result` holds the whole result, in which the others are good."""
+    """Some rows failed. `result` holds the whole result, in which the others are good.
 
-    def __init__(self, message: str, result: Any = None) -> None:
+    `parameter` is the first argument that the message blames for a BAD_PARAM, or None.
+    """
+
+    def __init__(self, message: str, result: Any = None, parameter: str | None = None) -> None:
         super().__init__(message)
         self.result = result
+        self.parameter = parameter
 
 
 _BY_CODE: dict[int, type[Error]] = {

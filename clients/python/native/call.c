@@ -102,8 +102,10 @@ PyObject *failures_new(const struct call *call)
         int status = (int)array_integer(statuses, row, 0, LPSD_ROW_OK);
         if (status == LPSD_ROW_OK || status == LPSD_ROW_SKIPPED || ++count > FAILURES_NAMED)
             continue;
+        const char *parameter =
+            status == LPSD_ROW_BAD_PARAM ? lpsd_bad_parameter(call->op, &call->batch, row) : NULL;
         first = first ? first : PyList_New(0);
-        PyObject *failure = first ? Py_BuildValue("Ii", row, status) : NULL;
+        PyObject *failure = first ? Py_BuildValue("Iiz", row, status, parameter) : NULL;
         int appended = failure ? PyList_Append(first, failure) : -1;
         Py_XDECREF(failure);
         if (appended < 0) {

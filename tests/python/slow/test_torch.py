@@ -106,6 +106,24 @@ def test_tensors_of_inference_mode_work_inside_it_and_after_it(sampler):
     assert torch.equal(result.tokens, x.argmax(-1))
 
 
+def test_a_prepared_call_takes_new_tensors_and_tells_autograd(sampler):
+    x, offset = torch.tensor(X), torch.arange(6)
+    call = sampler.prepare("sample", x, seed=1, offset=offset, temperature=torch.ones(6, 1))
+    padded = torch.nn.functional.pad(x.bfloat16(), (0, 23))[:4, :1001]
+    expected = sampler.sample(x[:4], seed=1, offset=offset[:4]).tokens
+    assert torch.equal(call(logits=padded).tokens[:4], expected)
+    own = torch.zeros(4, 1, dtype=torch.int64)
+    for ids, replaced in ((call().tokens, {}), (own, {"tokens": own})):
+        looked_up = torch.nn.Embedding(1001, 2)(ids)
+        call(4, **replaced)
+        assert torch.equal(ids[:4].flatten(), expected)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            looked_up.sum().backward()
+    for odd, message in ((x.to("meta"), "meta"), (x.to_sparse(), "sparse"), (x.T, "contiguous")):
+        with pytest.raises(lpsd.InvalidArgument, match=message):
+            call(logits=odd)
+
+
 def test_the_steps_that_run_on_a_gpu_match_numpys():
     assert np.array_equal(_torch.pack_bits(torch.tensor(ALLOWED)), rows.pack(ALLOWED))
     copy = _torch.dense_copy(torch.tensor(X).double().T, np.dtype(np.float32))

@@ -22,6 +22,7 @@ from ._errors import (
     Unavailable,
     Unsupported,
 )
+from ._fallback import FallbackState
 from ._functions import apply_token_bitmask, sample
 from ._prepared import PreparedCall
 from ._results import Filtered, Result, Scores, Status, Verification
@@ -34,6 +35,7 @@ __all__ = [
     "Denied",
     "DeviceArray",
     "Error",
+    "FallbackState",
     "Filtered",
     "GrammarError",
     "InvalidArgument",

@@ -61,19 +61,14 @@ class PreparedCall(_native.Prepared, Generic[R]):
         results = (getattr(call.result, name, None) for name in ARGUMENTS)
         written = [call.result, call.failed_result and call.failed_result.status]
         self._written = list(filter(_torch.is_tensor, written if call.in_place else results))
-        timeout_ns = call.timeout_ns or sampler._timeout_ns
-        handle, connected = sampler._handle, sampler._connected
-        super().__init__(
-            (handle, call.op, call.arguments, call.flags, timeout_ns, call.stream, connected),
-            call.checked is not None,
-            call.stream_named,
-            device,
-            bool(self._written),
-        )
+        check, after = call.checked is not None, bool(self._written or sampler._changes)
+        super().__init__(sampler._run_arguments(call), check, call.stream_named, device, after)
 
     def _after(self, written: Sequence[Any] = ()) -> None:
         if written or self._written:
             _torch.mark_all_written([*self._written, *written])
+        if changes := self._sampler._changes:
+            changes.update()
 
     def _convert(self, given: dict[str, Any], stream: int) -> tuple[dict[str, Any], int, int, Any]:
         """Turns a run's rarer values into numbers, NumPy arrays and layouts.

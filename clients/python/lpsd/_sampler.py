@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar,
 
 import numpy as np
 
-from . import _buffers, _constraints, _engine, _native, _operations, _prepared, _shortcut
+from . import _buffers, _constraints, _engine, _fallback, _native, _operations, _prepared, _shortcut
 from ._call import Call
 from ._columns import choice, whole
 from ._constraints import Constraint, Tokenizer
 from ._errors import refusal
+from ._fallback import ChangeLog, FallbackState
 from ._interrupts import interruptibly
 from ._prepared import PreparedCall
 from ._results import Result, Scores, Verification
@@ -28,7 +29,8 @@ R = TypeVar("R")
 
 _TRANSPORTS = {"ring": 1, "socket": 2}
 _BACKENDS = {"auto": 0, "cpu": 1, "cuda": 2}
-_MOST_THREADS = (1 << 32) - 1
+_LARGEST_U32 = (1 << 32) - 1
+_NS_PER_MS = 1_000_000
 
 
 def _blocking(
@@ -37,13 +39,15 @@ def _blocking(
 ) -> Callable[Concatenate[Sampler, P], R]:
     @functools.wraps(operation, ("__name__", "__doc__"))
     def method(self: Sampler, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if shortcut and (result := shortcut(self, args, kwargs)):
-            return result
-        call = operation(self, *args, **kwargs)
-        timeout_ns = call.timeout_ns or self._timeout_ns
-        handle, connected = self._handle, self._connected
-        _native.run(handle, call.op, call.arguments, call.flags, timeout_ns, call.stream, connected)
-        return call.finish()
+        try:
+            if shortcut and (result := shortcut(self, args, kwargs)):
+                return result
+            call = operation(self, *args, **kwargs)
+            _native.run(*self._run_arguments(call))
+            return call.finish()
+        finally:
+            if self._changes:
+                self._changes.update()
 
     return method
 
@@ -55,6 +59,8 @@ def _awaitable(
     async def method(self: Sampler, /, *args: P.args, **kwargs: P.kwargs) -> R:
         call = operation(self, *args, **kwargs)
         await self._waiters.run(call, call.timeout_ns or self._timeout_ns)
+        if self._changes:
+            self._changes.update()
         return call.finish()
 
     method.__name__ = method.__qualname__ = f"{operation.__name__}_async"
@@ -71,6 +77,12 @@ class Sampler:
         self._handle = handle
         self._timeout_ns = timeout_ns
         self._connected = connected
+        self._changes: ChangeLog | None = None  # with a fallback
+
+    def _run_arguments(self, call: Call[Any]) -> _native.RunArguments:
+        timeout_ns = call.timeout_ns or self._timeout_ns
+        handle, connected = self._handle, self._connected
+        return handle, call.op, call.arguments, call.flags, timeout_ns, call.stream, connected
 
     sample = _blocking(_operations.sample, _shortcut.sample)
     filter = _blocking(_operations.filter)
@@ -155,6 +167,14 @@ class Sampler:
         state: dict[str, Any] = json.loads(text)
         return state
 
+    @property
+    def fallback_state(self) -> FallbackState | None:
+        """Whether calls run embedded now, and why. None unless `connect` was given `fallback`."""
+        if not self._changes:
+            return None
+        self._changes.update()
+        return _fallback.state(self._handle)
+
     def close(self) -> None:
         """Fails the calls in flight, and every later one. Closing again does nothing."""
         _native.shutdown(self._handle)
@@ -166,17 +186,30 @@ class Sampler:
         self.close()
 
 
+def _thread_count(threads: int) -> int:
+    if not 1 <= whole("threads", threads) <= _LARGEST_U32:
+        raise refusal("threads", threads, "a number of threads, at least 1")
+    return threads
+
+
 def connect(
     path: str | os.PathLike[str] | None = None,
     *,
     timeout: float | None = None,
     transport: str | None = None,
     name: str | None = None,
+    fallback: bool = False,
+    stall: float | None = None,
+    threads: int = 1,
 ) -> Sampler:
     """Connects to the daemon at `path`, by default $LPSD_SOCKET and then /run/lpsd/lpsd.sock.
 
     `timeout` is in seconds, for calls that name none. `transport` is "ring" or "socket", and
     `name` is what lpsctl shows for this client.
+
+    With `fallback`, calls run in this process, on `threads` threads and with the same tokens, while
+    the daemon is absent, dead, or silent for `stall` seconds (0.25). The logger "lpsd" reports each
+    change.
     """
     if path is not None and (not isinstance(path, (str, os.PathLike)) or "\0" in str(path)):
         raise refusal("path", path, "the path of the daemon's socket")
@@ -185,8 +218,14 @@ def connect(
     code = 0 if transport is None else choice("transport", transport, _TRANSPORTS)
     encoded = None if path is None else os.fsencode(path)
     timeout_ns = nanoseconds(timeout)
-    handle = interruptibly(_native.connect, encoded, code, timeout_ns, name)
-    return Sampler(handle, timeout_ns, connected=True)
+    stall_ms = min(-(-nanoseconds(stall, "stall") // _NS_PER_MS), _LARGEST_U32)
+    own = bool(fallback), stall_ms, _thread_count(threads)
+    handle = interruptibly(_native.connect, encoded, code, timeout_ns, name, *own)
+    sampler = Sampler(handle, timeout_ns, connected=True)
+    if fallback:
+        sampler._changes = ChangeLog(handle)
+        sampler._changes.update()
+    return sampler
 
 
 def embedded(threads: int = 1, *, backend: str = "auto", timeout: float | None = None) -> Sampler:
@@ -194,8 +233,6 @@ def embedded(threads: int = 1, *, backend: str = "auto", timeout: float | None =
 
     `threads` work across rows. `backend` is "auto" (where the data lies), "cpu" or "cuda".
     """
-    if not 1 <= whole("threads", threads) <= _MOST_THREADS:
-        raise refusal("threads", threads, "a number of threads, at least 1")
-    timeout_ns = nanoseconds(timeout)
+    threads, timeout_ns = _thread_count(threads), nanoseconds(timeout)
     handle = _native.embedded(threads, choice("backend", backend, _BACKENDS), timeout_ns)
     return Sampler(handle, timeout_ns, connected=False)

@@ -7,8 +7,8 @@ static PyObject *sampler_connect(PyObject *Py_UNUSED(module), PyObject *args)
     const char *path;
     Py_ssize_t path_len;
     unsigned long long timeout_ns;
-    if (!PyArg_ParseTuple(args, "z#IKz", &path, &path_len, &options.transport, &timeout_ns,
-                          &options.name))
+    if (!PyArg_ParseTuple(args, "z#IKzIII", &path, &path_len, &options.transport, &timeout_ns,
+                          &options.name, &options.fallback, &options.stall_ms, &options.threads))
         return NULL;
     options.timeout_ns = timeout_ns;
     lpsd_sampler *sampler;
@@ -54,6 +54,28 @@ static PyObject *sampler_describe(PyObject *Py_UNUSED(module), PyObject *handle)
     return text;
 }
 
+static PyObject *sampler_fallback_changes(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    lpsd_sampler *sampler;
+    if (!handle_to_sampler(handle, &sampler))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(lpsd_fallback_changes(sampler));
+}
+
+static PyObject *sampler_fallback_state(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    lpsd_sampler *sampler;
+    if (!handle_to_sampler(handle, &sampler))
+        return NULL;
+    lpsd_fallback_state state = {.size = sizeof state};
+    lpsd_code code;
+    WITHOUT_GIL(code = lpsd_get_fallback_state(sampler, &state));
+    if (code != LPSD_OK)
+        return error_raise(code);
+    return Py_BuildValue("NKKy", PyBool_FromLong(state.active), (unsigned long long)state.changes,
+                         (unsigned long long)state.calls, state.reason);
+}
+
 static PyObject *sampler_descriptor(PyObject *Py_UNUSED(module), PyObject *handle)
 {
     lpsd_sampler *sampler;
@@ -88,6 +110,8 @@ PyMethodDef SAMPLER_FUNCTIONS[] = {
     {"embedded", sampler_embedded, METH_VARARGS, NULL},
     {"shutdown", sampler_shutdown, METH_O, NULL},
     {"describe", sampler_describe, METH_O, NULL},
+    {"fallback_changes", sampler_fallback_changes, METH_O, NULL},
+    {"fallback_state", sampler_fallback_state, METH_O, NULL},
     {"descriptor", sampler_descriptor, METH_O, NULL},
     {"alloc", sampler_alloc, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -10,6 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import rows
+import torch
 from contenders import Contenders, Options
 from timing import Call, alternate, race
 
@@ -212,3 +213,58 @@ def binding(who: Contenders, peers: bool) -> Iterator[Cell]:
             sample(x, temperature=0.8, top_k=50, top_p=0.9, seed=1, offset=offset)
 
     yield Cell("V=64 B=1", JOINT, alternate({"Python": python, "C": who.c_calls(x, calls)}, calls))
+
+    call = who.sampler.prepare("sample", x, temperature=0.8, top_k=50, top_p=0.9, seed=1)
+
+    def prepared() -> None:
+        for offset in range(calls):
+            call(offset=offset)
+
+    yield Cell(
+        "V=64 B=1", "prepared", alternate({"Python": prepared, "C": who.c_calls(x, calls)}, calls)
+    )
+    yield from prepared_steps(who, calls)
+
+
+def prepared_steps(who: Contenders, calls: int) -> Iterator[Cell]:
+    """A server's whole call, run on no outputs. So it counts the library's checks, but no row."""
+    slots, batch = 256, 32
+    reals = (
+        "temperature",
+        "top_p",
+        "min_p",
+        "repetition_penalty",
+        "frequency_penalty",
+        "presence_penalty",
+    )
+    wholes = (
+        "top_k",
+        "seed",
+        "min_tokens",
+        "count_from",
+        "bias_len",
+        "stop_len",
+        "allowed_rows",
+        "bad_words_len",
+    )
+    fixed = {name: torch.ones(slots) for name in reals}
+    fixed |= {name: torch.zeros(slots, dtype=torch.int64) for name in wholes}
+    for name in ("history", "bias_ids", "stop_ids", "allowed_ids", "bad_words"):
+        fixed[name] = torch.zeros(slots, 16, dtype=torch.int32)
+    fixed["bias_values"] = torch.zeros(slots, 16)
+    step = {
+        name: torch.zeros(batch, dtype=torch.int64) for name in ("slots", "offset", "history_len")
+    }
+    step["logits"] = torch.zeros(batch, VOCAB, dtype=torch.bfloat16)
+    call = who.sampler.prepare("sample", **fixed, **step, draw="race", logprobs=5, error_token=0)
+
+    def run(replaced: dict[str, Any]) -> Call:
+        def runs() -> None:
+            for _ in range(calls):
+                call(0, **replaced)
+
+        return runs
+
+    fresh = step | {"tokens": torch.empty(batch, 1, dtype=torch.int64)}
+    for setting, replaced in (("prepared", {}), ("5 tensors replaced", fresh)):
+        yield Cell("24 tensors B=0", setting, alternate({"Python": run(replaced)}, calls))

@@ -65,7 +65,7 @@ def judge(results: Mapping[str, list[Cell]]) -> Iterator[Verdict]:
     yield from worst(
         "microseconds that Python adds",
         cells("binding"),
-        lambda cell: cell.times["Python"] - cell.times["C"],
+        lambda cell: cell.times["Python"] - cell.times.get("C", 0),
         "<=",
         8,
     )

@@ -60,10 +60,11 @@ def _most_drafts(call: Call[Any], bounds: Array, special: dict[str, Any]) -> int
         if not 0 <= (most := whole("max_drafts", given)) <= _native.MAX_DRAFTS:
             raise refusal("max_drafts", given, f"0 to {_native.MAX_DRAFTS}")
         return most
-    if len(shape := getattr(_steps.reused(special.get("out"))["tokens"], "shape", ())) == 2:
-        return max(int(shape[1]) - 1, 0)
-    if len(shape := getattr(special.get("draft_parents"), "shape", ())) == 2:
-        return int(shape[1])
+    tokens = _steps.reused(special.get("out")).get("tokens")
+    for array, extra in ((tokens, 1), (special.get("draft_parents"), 0)):
+        shape: Shape = getattr(array, "shape", ())
+        if len(shape) == 2:
+            return max(shape[1] - extra, 0)
     rows = np.diff(call.to_host("cu_rows", bounds).astype(np.int64)).max(initial=1)
     return min(int(rows) - 1, _native.MAX_DRAFTS)  # the library names an output that has more
 

@@ -137,7 +137,8 @@ def _put_dicts(call: Call[Any], keyword: str, value: Any) -> None:
     dicts = per_output(call, keyword, value) if is_list(value) else [value]
     lists: list[NDArray | None] = []
     values: list[Any] = []
-    for entry in ({} if entry is None else entry for entry in dicts):
+    for given in dicts:
+        entry: Any = {} if given is None else given
         if not isinstance(entry, Mapping):
             form = "a {tuple of ids: value}" if sequences else "an {id: value}"
             raise refusal(keyword, entry, f"{form}, or a list with one or None per output")

@@ -43,7 +43,8 @@ class _Scorer:
             a not in (1, b) for a, b in zip(heat.shape, tokens.shape)
         ):
             raise InvalidArgument(
-                f"temperature has shape {tuple(heat.shape)}; expected one number, or a shape that expands to {tuple(tokens.shape)}"
+                f"temperature has shape {tuple(heat.shape)}; expected one number, "
+                f"or a shape that expands to {tuple(tokens.shape)}"
             )
         self.heat = heat.expand(tokens.shape).contiguous()
         rows = torch.arange(tokens.numel(), device=tokens.device).view(tokens.shape)
@@ -75,7 +76,7 @@ class _Scorer:
         return found[..., :vocab]
 
 
-class _Logprobs(torch.autograd.Function):
+class _Logprobs(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, logits: torch.Tensor, scorer: _Scorer, check: bool) -> torch.Tensor:
         found = scorer.score(logits, scorer.tokens, check)
@@ -85,7 +86,7 @@ class _Logprobs(torch.autograd.Function):
         return found.masked_fill(scorer.tokens < 0, 0)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator, unused-ignore]
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         """d ln p(t) / d x(j) = ([j = t] - p(j)) / temperature."""
         logits, scored, tokens, _ = ctx.saved_tensors
@@ -110,8 +111,8 @@ def logprobs(
     """The log-probability of one token in each row of `logits`, [..., V], as float32.
 
     With the sampler's `kept_ids` as `allowed_ids`, [..., n], and its temperature, these are its
-    `processed` log-probabilities, bit for bit. A negative token is padding, and gives 0. A token that
-    is not allowed gives -inf. Neither has a gradient. `options` are masks and edits, as for `score`.
+    `processed` log-probabilities, bit for bit. A negative token is padding, and gives 0. A token
+    that is not allowed gives -inf. Neither has a gradient. `options` are `score`'s masks and edits.
     """
     if not isinstance(logits, torch.Tensor) or logits.dim() == 0:
         raise refusal("logits", logits, "a tensor of shape [..., V]")

@@ -74,8 +74,9 @@ static bool keyword_take_array(struct shortcut *self, size_t id, PyObject *value
     const lpsd_array *array = batch_argument(&self->call.batch, id);
     struct layout other;
     struct layout *layout = id == ARGUMENT_ID(rows) ? &self->outputs : &other;
-    if (argument->shape == SHAPE_ROWS || !array_take(&self->call.batch, id, layout, value) ||
-        layout->axes == 0)
+    bool plain = argument->shape == SHAPE_COLUMN || argument->shape == SHAPE_POSITIONS ||
+                 argument->shape == SHAPE_TABLE;
+    if (!plain || !array_take(&self->call.batch, id, layout, value) || layout->axes == 0)
         return false;
     if (argument->shape == SHAPE_TABLE) {
         self->has_tables = true;

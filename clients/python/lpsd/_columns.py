@@ -133,7 +133,7 @@ def per_output(
     is_entry: Callable[[Any], bool] = lambda value: not is_number(value),
 ) -> Sequence[Any]:
     """An entry for each output, from a list that is flat, or nested like the outputs' axes."""
-    if _follows_slots(call, name):
+    if call.shape == (len(values),) or _follows_slots(call, name):
         return values
     found: Sequence[Any] = [values]
     for size in call.shape:

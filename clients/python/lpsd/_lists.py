@@ -6,13 +6,14 @@ row, with columns that say where each output's part starts and how long it is.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from ._arguments import ARGUMENTS, LISTS, VALUES
-from ._arrays import F64, FLOAT32, I64, Array, NDArray, Table
+from ._arrays import F64, FLOAT32, I64, Array, NDArray
 from ._call import Call
 from ._columns import (
     check_axes,
@@ -32,10 +33,6 @@ DICTS = {"bias": "bias_ids", "sequence_bias": "sequence_ids"}
 _END = np.array([-1])  # of a sequence
 
 
-def _as_column(values: NDArray) -> Table:
-    return values, I64, len(values), 1, values.itemsize
-
-
 def _put_ragged(call: Call[Any], name: str, lists: Sequence[NDArray | None]) -> None:
     """`lists` holds one list for all, or one or None for each output or slot."""
     row_column, start_column, length_column = LISTS[name]
@@ -43,21 +40,22 @@ def _put_ragged(call: Call[Any], name: str, lists: Sequence[NDArray | None]) -> 
         if call.arguments.get(column) is not None:
             raise InvalidArgument(f"{column} goes with an array of ids, not with lists")
     present = [ids for ids in lists if ids is not None]
+    lengths = [0 if ids is None else len(ids) for ids in lists]
     # Only for allowed_ids does an empty list, which allows nothing, differ from None.
-    if not present or (name != "allowed_ids" and not any(map(len, present))):
+    if not present or (name != "allowed_ids" and not any(lengths)):
         return
-    flat = np.concatenate([*present, _END], dtype=np.int64, casting="unsafe")
-    if len(lists) == 1 and len(flat) > 1:
-        call.arguments[name] = (flat, I64, 1, len(flat) - 1, flat.nbytes)
+    flat = np.concatenate(present if any(lengths) else [_END], dtype=np.int64, casting="unsafe")
+    call.arguments[name] = (flat, I64, 1, len(flat), flat.nbytes)
+    if lengths == [len(flat)]:
         return
-    call.arguments[name] = (flat, I64, 1, max(len(flat) - 1, 1), flat.nbytes)
-    lengths = np.array([0 if ids is None else len(ids) for ids in lists], np.int64)
-    columns = {start_column: lengths.cumsum() - lengths, length_column: lengths}
+    columns = {start_column: [0, *itertools.accumulate(lengths[:-1])], length_column: lengths}
     if len(present) < len(lists):
-        columns[row_column] = np.array([-(ids is None) for ids in lists], np.int64)
+        columns[row_column] = [-1 if ids is None else 0 for ids in lists]
     for column, values in columns.items():
-        by_output = call.slots is not None and ARGUMENTS[column].is_step and len(lists) > 1
-        call.arguments[column] = _as_column(_by_output(call, name, values) if by_output else values)
+        array = np.array(values, np.int64)
+        if call.slots is not None and ARGUMENTS[column].is_step and len(lists) > 1:
+            array = _by_output(call, name, array)
+        call.arguments[column] = (array, I64, len(array), 1, array.itemsize)
 
 
 def _by_output(call: Call[Any], name: str, by_slot: NDArray) -> NDArray:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
+_RESULTS = [name for name, argument in ARGUMENTS.items() if argument.is_result]
+
 
 def _layout(view: View) -> tuple[Any, ...]:
     """What layout_read_tuple takes. The view comes last, to keep the memory alive."""
@@ -58,9 +60,11 @@ class PreparedCall(_native.Prepared, Generic[R]):
         views = _views(call)
         tensors = {name: view for name, view in views.items() if _torch.is_tensor(view.owner)}
         device = max((view.device for view in tensors.values()), default=HOST)
-        results = (getattr(call.result, name, None) for name in ARGUMENTS)
-        written = [call.result, call.failed_result and call.failed_result.status]
-        self._written = list(filter(_torch.is_tensor, written if call.in_place else results))
+        written: list[Any] = [call.result, call.failed_result and call.failed_result.status]
+        if not call.in_place:
+            written = [getattr(call.result, name, None) for name in _RESULTS]
+        # Autograd must hear of each run, but has no record of a tensor of inference mode.
+        self._written = [x for x in written if _torch.is_tensor(x) and not x.is_inference()]
         check, after = call.checked is not None, bool(self._written or sampler._changes)
         super().__init__(sampler._run_arguments(call), check, call.stream_named, device, after)
 

@@ -185,3 +185,15 @@ def test_a_sampler_and_its_buffers_survive_a_restart(start_daemon, transport):
         sampler.sample(x)
     daemon.start()
     assert np.array_equal(sampler.sample(x, seed=first.seed).tokens, first.tokens)
+
+
+def test_announcing_a_call_changes_no_token_and_never_waits(start_daemon):
+    daemon, x = start_daemon(), np.arange(9, dtype=np.float32)
+    for sampler in (lpsd.embedded(), daemon.connect()):
+        daemon.pause()
+        for seconds in (0, 0.001, 1e30):
+            sampler.announce(seconds)
+        daemon.resume()
+        assert sampler.sample(x, top_k=1).tokens == 8
+        with pytest.raises(lpsd.InvalidArgument, match="seconds is -1"):
+            sampler.announce(-1)

@@ -167,6 +167,14 @@ class Sampler:
         state: dict[str, Any] = json.loads(text)
         return state
 
+    def announce(self, seconds: float = 0.0) -> None:
+        """Says that a call comes in about `seconds`, so that the daemon is awake for it.
+
+        It never waits, and does nothing on an embedded sampler. The daemon learns the pace of a
+        regular decoder by itself.
+        """
+        _native.announce(self._handle, nanoseconds(seconds, "seconds") if seconds else 0)
+
     @property
     def fallback_state(self) -> FallbackState | None:
         """Whether calls run embedded now, and why. None unless `connect` was given `fallback`."""

@@ -54,6 +54,16 @@ static PyObject *sampler_describe(PyObject *Py_UNUSED(module), PyObject *handle)
     return text;
 }
 
+static PyObject *sampler_announce(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    lpsd_sampler *sampler;
+    unsigned long long in_ns;
+    if (!PyArg_ParseTuple(args, "O&K", handle_to_sampler, &sampler, &in_ns))
+        return NULL;
+    WITHOUT_GIL(lpsd_announce(sampler, in_ns));
+    Py_RETURN_NONE;
+}
+
 static PyObject *sampler_fallback_changes(PyObject *Py_UNUSED(module), PyObject *handle)
 {
     lpsd_sampler *sampler;
@@ -110,6 +120,7 @@ PyMethodDef SAMPLER_FUNCTIONS[] = {
     {"embedded", sampler_embedded, METH_VARARGS, NULL},
     {"shutdown", sampler_shutdown, METH_O, NULL},
     {"describe", sampler_describe, METH_O, NULL},
+    {"announce", sampler_announce, METH_VARARGS, NULL},
     {"fallback_changes", sampler_fallback_changes, METH_O, NULL},
     {"fallback_state", sampler_fallback_state, METH_O, NULL},
     {"descriptor", sampler_descriptor, METH_O, NULL},

@@ -9,6 +9,7 @@ import pytest
 import lpsd
 from lpsd import _native, _operations, _sampler, _shortcut, _steps
 from lpsd._arguments import ARGUMENTS, LISTS, VALUES
+from lpsd._chains import STATEFUL
 
 X = np.zeros((2, 8), np.float32)
 general = _sampler._blocking(_operations.sample)
@@ -35,7 +36,7 @@ def test_the_names_of_values_are_those_of_the_c_enums():
 def plain_options():
     """A value for every column and list of `sample`, in arrays that need no conversion."""
     parts = {column for columns in LISTS.values() for column in columns}
-    for name in sorted(_steps.KEYWORDS["sample"] - parts - {"constraints", "logprobs"}):
+    for name in sorted(_steps.KEYWORDS["sample"] - parts - {"constraints", "logprobs", *STATEFUL}):
         if name in LISTS:
             values = {VALUES[name]: np.ones((2, 1))} if name in VALUES else {}
             columns = dict(zip(LISTS[name], ([1, 0], [0, 0], [1, 0])))

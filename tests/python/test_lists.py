@@ -103,6 +103,48 @@ def test_one_tree_may_serve_every_output(sampler):
     assert np.array_equal(each.path, result.path) and sampler.verify(target, drafts).path is None
 
 
+def test_chains_are_named_once_or_for_each_output(sampler):
+    def kept(chain):
+        options = {"temperature": 0.1, "top_k": 4, "min_p": 0.01, "kept": 0}
+        return sampler.sample(X, chain=chain, **options).kept_count.tolist()
+
+    assert kept(["min_p", "temperature"]) == kept(np.array([3, 0])) == [5] * 3
+    assert kept(["penalties", "dry", "top-k", "typ_p", "adaptive_p", "temp"]) == [4] * 3
+    assert kept([None, [], ("top_k",)]) == [1, 12, 4]
+    assert kept([]) == [12] * 3
+
+
+def test_a_state_is_passed_back_whole_or_by_rows(sampler):
+    options = {"mirostat": 2, "mirostat_tau": 1, "seed": [1, 2, 3]}
+    first = sampler.sample(X, **options)
+    second = sampler.sample(X, state=first.state, **options).state
+    assert first.state.shape == (3, 2) and (first.state[:, 0] != second[:, 0]).all()
+    mixed = sampler.sample(X, state=[first.state[0], None, first.state[2].tolist()], **options)
+    assert np.array_equal(mixed.state, [second[0], first.state[1], second[2]])
+    call = sampler.prepare("sample", X, state=first.state, out=first, **options)
+    assert call().state is first.state and np.array_equal(first.state, second)
+    assert sampler.sample(X, mirostat=None).state is None
+
+
+def test_entropy_is_given_when_it_is_asked_for(sampler):
+    flat = np.zeros((2, 8), np.float32)
+    for result in (
+        sampler.sample(flat, entropy=True),
+        sampler.score(flat, [0, 0], entropy=True),
+        sampler.verify(flat, [0], temperature=0, entropy=True),
+    ):
+        assert result.entropy.shape == (2,) and np.allclose(result.entropy, np.log(8))
+    assert sampler.sample(flat, entropy=False).entropy is None
+
+
+def test_filter_tosses_xtcs_coin_as_sample_does(sampler):
+    x, options = np.tile(X[0], (40, 1)), {"xtc_probability": 0.5, "offset": 3}
+    dropped = sampler.sample(x, seed=9, kept=1, **options).kept_ids[:, 0] != 0
+    assert 5 < dropped.sum() < 35
+    assert np.array_equal(np.isinf(sampler.filter(x.copy(), seed=9, **options)[:, 0]), dropped)
+    assert not np.array_equal(*(sampler.filter(x.copy(), **options) for _ in range(2)))
+
+
 def test_the_released_fields_keep_their_places():
     assert lpsd.Verification(*range(8)).accepted == 7
 
@@ -126,6 +168,13 @@ def test_the_released_fields_keep_their_places():
         ({"slots": [0, 1, 4], "history": [[1]] * 4}, "expected 0 to 3, as history has no more"),
         ({"slots": [0, 1, 2], "offset": [1] * 4}, "offset has 4 entries"),
         ({"token_ids": [1, 2]}, r"token_ids has shape \(2,\)"),
+        ({"chain": "top_k"}, "chain is 'top_k'; expected a list of names"),
+        ({"chain": ["top_a"]}, "a stage of chain is 'top_a'; expected one of temperature"),
+        ({"chain": ["top_k", "dry"]}, "expected dry before every other stage"),
+        ({"chain": [["top_k"], None]}, "chain has 2 entries"),
+        ({"state": np.zeros(3)}, r"state has shape \(3,\).*expected floats of shape \(3, 2\)"),
+        ({"state": [None, [1.0], None]}, "expected a row of a result's state"),
+        ({"entropy": 5}, "entropy is 5"),
         ({"kept": -1}, "kept is -1"),
         ({"kept": [1, 2, 3]}, "kept is .*expected a whole number"),
     ],

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _chains
 from ._arguments import ARGUMENTS, LISTS, VALUES
 from ._arrays import F64, FLOAT32, I64, Array, NDArray
 from ._call import Call
@@ -26,10 +27,12 @@ from ._columns import (
     unboxed,
 )
 from ._errors import InvalidArgument, refusal
+from ._foreign import is_array
 from ._tables import whole_array, whole_table
 
 # The keywords that give a list and its values as a dict, with the list that each stands for.
 DICTS = {"bias": "bias_ids", "sequence_bias": "sequence_ids"}
+_EMPTY_IS_NOT_NONE = ("allowed_ids", "chain")  # the one allows nothing, and the other cuts nothing
 _END = np.array([-1])  # of a sequence
 
 
@@ -41,8 +44,7 @@ def _put_ragged(call: Call[Any], name: str, lists: Sequence[NDArray | None]) -> 
             raise InvalidArgument(f"{column} goes with an array of ids, not with lists")
     present = [ids for ids in lists if ids is not None]
     lengths = [0 if ids is None else len(ids) for ids in lists]
-    # Only for allowed_ids does an empty list, which allows nothing, differ from None.
-    if not present or (name != "allowed_ids" and not any(lengths)):
+    if not present or (name not in _EMPTY_IS_NOT_NONE and not any(lengths)):
         return
     flat = np.concatenate(present if any(lengths) else [_END], dtype=np.int64, casting="unsafe")
     call.arguments[name] = (flat, I64, 1, len(flat), flat.nbytes)
@@ -128,6 +130,18 @@ def _put_ids(call: Call[Any], name: str, value: Any) -> None:
     _put_ragged(call, name, [convert(call, name, value)] if shared else lists)
 
 
+def _put_chains(call: Call[Any], value: Any) -> None:
+    value = unboxed(value)
+    if is_array(value):
+        _put_ids(call, "chain", value)
+    elif not is_list(value) or all(isinstance(stage, str) for stage in value):
+        _put_ragged(call, "chain", [_chains.stages("chain", value)])
+    else:
+        each = enumerate(per_output(call, "chain", value, lambda entry: not isinstance(entry, str)))
+        lists = [None if c is None else _chains.stages(f"chain[{i}]", c) for i, c in each]
+        _put_ragged(call, "chain", lists)
+
+
 def _put_dicts(call: Call[Any], keyword: str, value: Any) -> None:
     """One dict for every output, or one, or None, for each."""
     name, value = DICTS[keyword], unboxed(value)
@@ -173,7 +187,9 @@ def put(call: Call[Any], keywords: dict[str, Any]) -> None:
     for name, value in keywords.items():
         if value is None:
             continue
-        if name in LISTS and name not in VALUES:
+        if name == "chain":
+            _put_chains(call, value)
+        elif name in LISTS and name not in VALUES:
             _put_ids(call, name, value)
         elif name in DICTS:
             if (table := DICTS[name]) in call.arguments:

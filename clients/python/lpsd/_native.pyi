@@ -7,9 +7,11 @@ RunArguments: TypeAlias = tuple[Handle, int, dict[str, Any], int, int, int, bool
 
 ARGUMENTS: dict[str, tuple[Any, ...]]
 OPS: dict[str, int]
+STAGES: dict[str, int]
 VERSION: str
 MAX_VOCAB: int
 MAX_DRAFTS: int
+STATE_SIZE: int
 MAX_ROWS: int
 MAX_LOGPROBS: int
 MAX_TOKENIZER_BYTES: int

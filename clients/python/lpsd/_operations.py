@@ -122,6 +122,8 @@ def score(
     )
     if special.get("logprobs") is not None:
         _steps.add_top(call, special["logprobs"], (), out)
+    if special.get("entropy") is not None:
+        _steps.add_entropy(call, special["entropy"], (), out)
     _steps.end_without_draw(call, special)
     return call
 

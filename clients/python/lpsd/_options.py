@@ -58,7 +58,32 @@ class Tables(TypedDict, total=False):
     thinking_end_len: Any
 
 
-class Rules(Tables, total=False):
+class Cuts(TypedDict, total=False):
+    """Those of the rarer samplers."""
+
+    top_n_sigma: Any
+    top_h: Any
+    typical_p: Any
+    epsilon_cutoff: Any
+    eta_cutoff: Any
+    min_keep: Any
+    xtc_probability: Any
+    xtc_threshold: Any
+    dynatemp_range: Any
+    dynatemp_exponent: Any
+    mirostat: Any
+    mirostat_tau: Any
+    mirostat_eta: Any
+    adaptive_target: Any
+    adaptive_decay: Any
+    state: Any
+    chain: Any
+    chain_rows: Any
+    chain_start: Any
+    chain_len: Any
+
+
+class Rules(Tables, Cuts, total=False):
     """Those that every operation but `apply_token_bitmask` takes by keyword alone."""
 
     draw: Any
@@ -91,6 +116,7 @@ class MoreOptions(Rules, DrawOptions, total=False):
     """Those of `sample` that follow its named parameters."""
 
     token_ids: Any
+    entropy: bool
 
 
 class Shared(CallOptions, Rules, total=False):
@@ -123,16 +149,17 @@ class Shared(CallOptions, Rules, total=False):
 
 
 class FilterOptions(Shared, total=False):
-    """Those of `filter`. It ignores `seed`, `stream`, `draw` and `commit`."""
+    """Those of `filter`. It ignores `draw` and `commit`, and only XTC uses its `seed`."""
 
     status: Any
 
 
 class Options(Shared, total=False):
-    """Those of `score`. It ignores `seed`, `stream`, `draw` and `commit`."""
+    """Those of `score`. It ignores `draw` and `commit`, and only XTC uses its `seed`."""
 
     logprobs: Any
     logprobs_mode: Any
+    entropy: bool
     out: Any
 
 

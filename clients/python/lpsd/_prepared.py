@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-_RESULTS = [name for name, argument in ARGUMENTS.items() if argument.is_result]
+# The results by their names in a run, with their fields in `result`.
+_RESULTS = {name: name for name, argument in ARGUMENTS.items() if argument.is_result}
+_RESULTS["next_state"] = "state"
 
 
 def _layout(view: View) -> tuple[Any, ...]:
@@ -62,7 +64,7 @@ class PreparedCall(_native.Prepared, Generic[R]):
         device = max((view.device for view in tensors.values()), default=HOST)
         written: list[Any] = [call.result, call.failed_result and call.failed_result.status]
         if not call.in_place:
-            written = [getattr(call.result, name, None) for name in _RESULTS]
+            written = [getattr(call.result, name, None) for name in _RESULTS.values()]
         # Autograd must hear of each run, but has no record of a tensor of inference mode.
         self._written = [x for x in written if _torch.is_tensor(x) and not x.is_inference()]
         check, after = call.checked is not None, bool(self._written or sampler._changes)
@@ -119,8 +121,10 @@ class PreparedCall(_native.Prepared, Generic[R]):
     def _fail(self, failures: Failures, given: dict[str, Any] | None) -> NoReturn:
         result: Any = self._call.failed_result or self.result
         arrays = {name: getattr(result, name) for name in result.__dataclass_fields__}
-        replaced = {name: value for name, value in (given or {}).items() if name in arrays}
-        raise row_error(failures, type(result)(**arrays | replaced))
+        for name, field in (_RESULTS | {"logits": "logits", "seed": "seed"}).items():
+            if given and name in given and field in arrays:
+                arrays[field] = given[name]
+        raise row_error(failures, type(result)(**arrays))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a prepared call holds addresses, so it cannot be copied or pickled")

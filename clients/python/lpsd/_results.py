@@ -34,6 +34,8 @@ class Result:
     token_ranks: Any = None
     kept_ids: Any = None
     kept_count: Any = None
+    entropy: Any = None
+    state: Any = None  # of Mirostat or adaptive-p, for the next call
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +56,8 @@ class Scores:
     rank: Any
     top_ids: Any = None
     top_logprobs: Any = None
+    _: KW_ONLY
+    entropy: Any = None
 
 
 @dataclass(eq=False, slots=True)

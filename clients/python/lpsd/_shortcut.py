@@ -10,6 +10,7 @@ from . import _native, _torch
 from ._arguments import ARGUMENTS
 from ._arrays import FLOAT32, INT32, INT64, TYPES
 from ._call import row_error
+from ._chains import STATEFUL
 from ._results import Result
 from ._steps import KEYWORDS
 from ._time import nanoseconds
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _KEYWORDS: dict[str, Any] = {
     **{name: name in ARGUMENTS and ARGUMENTS[name].choices for name in KEYWORDS["sample"]},
     **dict.fromkeys(("bitmask", "out", "check", "commit", "timeout"), True),
-    "constraints": False,
+    **dict.fromkeys(("constraints", "entropy", *STATEFUL), False),
 }
 _native.shortcut_prepare(
     _KEYWORDS, np.empty, FLOAT32, INT32, INT64, np.ndarray, TYPES, _torch.TYPES

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _columns, _constraints, _cuda, _lists, _native, _tables, _torch
+from . import _chains, _columns, _constraints, _cuda, _lists, _native, _tables, _torch
 from ._arguments import ARGUMENTS
 from ._arrays import FLOAT32, INT32, INT64, Array, Shape, View, as_numpy, on_device
 from ._call import Call
@@ -26,9 +26,9 @@ FIXED = "fixed arrays"
 _CALL = {"timeout", "cuda_stream"}
 _FILTERING = _CALL | {*_lists.DICTS, "commit", "check"}
 _ADDED = {
-    "sample": _FILTERING | {"out", "kept"},
-    "verify": _FILTERING | {"out", "kept", "max_drafts"},
-    "score": _FILTERING | {"out"},
+    "sample": _FILTERING | {"out", "entropy", "kept"},
+    "verify": _FILTERING | {"out", "entropy", "kept", "max_drafts"},
+    "score": _FILTERING | {"out", "entropy"},
     "filter": _FILTERING | {"status"},
     "apply_token_bitmask": _CALL,
 }
@@ -115,6 +115,8 @@ def _put_special(
         if special.get(name) is not None:
             _put_index(call, name, special[name], width)
     _lists.put(call, special)
+    if special.get("state") is not None:
+        call.arguments["state"] = _chains.state_table(call, special["state"])
     if special.get("constraints") is not None:
         _constraints.put(sampler, call, special["constraints"])
     if not special.get("commit", True):
@@ -186,6 +188,13 @@ def add_kept(call: Call[Any], kept: Any, tail: Shape, out: dict[str, Any]) -> No
         del call.arguments["kept_ids"]
 
 
+def add_entropy(call: Call[Any], wanted: Any, tail: Shape, out: dict[str, Any]) -> None:
+    if not isinstance(wanted, (bool, np.bool_)):
+        raise refusal("entropy", wanted, "True or False")
+    if wanted:
+        call.result.entropy = call.output("entropy", tail, FLOAT32, out.get("entropy"))
+
+
 def put_token_ids(call: Call[Any], token_ids: Any) -> Shape:
     """Gives the shape of one output's ids: () or (K,)."""
     ids, split = _tables.whole_array(call, "token_ids", token_ids), len(call.shape)
@@ -231,6 +240,10 @@ def draw(
     tokens = call.output("tokens", tail, INT64, out.get("tokens"))
     status = call.output("status", (), INT32, out.get("status"))
     call.result = result = (Verification if tail else Result)(tokens, status, seed)
+    if not arguments.keys().isdisjoint(_chains.STATEFUL) and any(
+        arguments.get(name) is not None for name in _chains.STATEFUL
+    ):
+        result.state = call.output("next_state", (_native.STATE_SIZE,), FLOAT32, out.get("state"))
     if special:
         if special.get("logprobs") is not None:
             add_top(call, special["logprobs"], tail, out)
@@ -240,6 +253,8 @@ def draw(
             ids = put_token_ids(call, special["token_ids"])
             for name, dtype in (("token_logprobs", FLOAT32), ("token_ranks", INT32)):
                 setattr(result, name, call.output(name, ids, dtype, out.get(name)))
+        if special.get("entropy") is not None:
+            add_entropy(call, special["entropy"], tail, out)
         if special.get("kept") is not None:
             add_kept(call, special["kept"], tail, out)
         if not special.get("check", True):
@@ -251,8 +266,9 @@ def draw(
 
 def begin_without_draw(op: str, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
     call, special = begin(op, logits, options)
-    for ignored in ("seed", "stream"):
-        call.arguments.pop(ignored, None)
+    seed, stream = options.pop("seed", None), options.pop("stream", None)
+    if options.get("xtc_probability") is not None:  # only its coin needs random bits here
+        options.update(seed=_columns.fill_seeds(seed), stream=stream)
     set_shape(call, take_rows(call, special))
     return call, special
 

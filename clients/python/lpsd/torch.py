@@ -9,6 +9,7 @@ import torch
 from . import _native
 from ._errors import InvalidArgument, refusal
 from ._functions import shared_sampler
+from ._options import Cuts
 from ._sampler import Sampler
 
 __all__ = ["logprobs"]
@@ -16,11 +17,13 @@ __all__ = ["logprobs"]
 _CUT = "pass the sampler's kept_ids as allowed_ids instead"
 # Keywords of `score` that have no meaning here, or whose gradient this module does not know.
 _REFUSED = {
-    **dict.fromkeys(("top_k", "top_p", "min_p"), _CUT),
+    **dict.fromkeys(("top_k", "top_p", "min_p", *Cuts.__optional_keys__), _CUT),
     **dict.fromkeys(
         ("rows", "slots", "allowed_rows", "allowed_start", "allowed_len"), "index first"
     ),
-    **dict.fromkeys(("probs", "logprobs", "logprobs_mode", "out"), "call score for that"),
+    **dict.fromkeys(
+        ("probs", "logprobs", "logprobs_mode", "entropy", "out"), "call score for that"
+    ),
     "repetition_penalty": "it rescales logits, so apply it to them first",
 }
 _MASKS = {"bitmask", "mask_rows", "valid_vocab"}

@@ -58,7 +58,8 @@ int batch_prepare(PyObject *module)
                dict_put(arguments, argument_name(id), argument_new(&argument_table[id]));
     PyObject *globals = done ? PyModule_GetDict(module) : NULL;
     done = dict_put(globals, "ARGUMENTS", arguments) &&
-           dict_put(globals, "OPS", names_new(op_name, 1, UINT_MAX));
+           dict_put(globals, "OPS", names_new(op_name, 1, UINT_MAX)) &&
+           dict_put(globals, "STAGES", names_new(stage_name, 0, UINT_MAX));
     return done ? 0 : -1;
 }
 

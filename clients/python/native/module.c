@@ -74,6 +74,7 @@ PyMODINIT_FUNC PyInit__native(void)
         PyModule_AddStringConstant(module, "VERSION", lpsd_version()) < 0 ||
         PyModule_AddIntConstant(module, "MAX_VOCAB", LPSD_MAX_VOCAB) < 0 ||
         PyModule_AddIntConstant(module, "MAX_DRAFTS", LPSD_MAX_DRAFTS) < 0 ||
+        PyModule_AddIntConstant(module, "STATE_SIZE", LPSD_STATE_SIZE) < 0 ||
         PyModule_AddIntConstant(module, "MAX_ROWS", LPSD_MAX_ROWS) < 0 ||
         PyModule_AddIntConstant(module, "MAX_LOGPROBS", LPSD_MAX_LOGPROBS) < 0 ||
         PyModule_AddIntConstant(module, "MAX_TOKENIZER_BYTES", GRAMMAR_MAX_TOKENIZER_BYTES) < 0) {

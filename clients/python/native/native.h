@@ -90,7 +90,7 @@ struct call {
 
 /* These return -1 with an exception set, or 0. */
 int array_address(PyObject *array, void **address);
-int batch_prepare(PyObject *module); /* adds ARGUMENTS and OPS to the module */
+int batch_prepare(PyObject *module); /* adds ARGUMENTS, OPS and STAGES to the module */
 int batch_fill(lpsd_batch *batch, PyObject *arguments);
 int prepared_add(PyObject *module);
 int call_parse(struct call *call, PyObject *args); /* those of _native.run */

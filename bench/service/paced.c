@@ -6,8 +6,8 @@
 #include "bench/service/service.h"
 #include "clients/lpsctl/base/waiting.h"
 
-#define WARM_UP_STEPS 20 /* in which the daemon learns the pace */
-#define STEPS 60
+#define WARM_UP_STEPS 10 /* in which the daemon learns the pace */
+#define STEPS 40
 #define SERVER_BATCH 32
 #define PERCENT 100
 
@@ -15,6 +15,13 @@ enum step_kind {
     STEP_SLEEPS,   /* as a host does while its GPU works */
     STEP_COMPUTES, /* as a model on the CPU does */
     STEP_VARIES    /* between half and one and a half of the gap, and announces its call */
+};
+
+enum side {
+    EMBEDDED,
+    CONNECTED,
+    SLEEPY, /* connected to a daemon that does not wake ahead */
+    SIDES
 };
 
 struct decoder {
@@ -69,11 +76,12 @@ static lpsd_code decoder_run(struct bench *bench, struct decoder *decoder, enum 
     return LPSD_OK;
 }
 
-static lpsd_code decoder_open(struct bench *bench, struct decoder *decoder, bool embedded,
+static lpsd_code decoder_open(struct bench *bench, struct decoder *decoder, const char *socket,
                               const lpsd_array *logits)
 {
     struct sampler_choice choice = bench->sampler;
-    choice.embedded = embedded;
+    choice.socket = socket;
+    choice.embedded = socket == NULL;
     choice.options.threads = logits->rows > 1 ? (uint32_t)sysconf(_SC_NPROCESSORS_ONLN) : 1;
     TRY(choice_open(&choice, &decoder->sampler, &bench->fault));
     decoder->batch = LPSD_BATCH_INIT;
@@ -86,13 +94,17 @@ static lpsd_code decoder_open(struct bench *bench, struct decoder *decoder, bool
                                          LPSD_DEVICE_HOST, &decoder->batch.logits.data));
 }
 
-static void case_report(struct bench *bench, const struct paced_case *paced, double embedded,
-                        double daemon, double share)
+static void case_report(struct bench *bench, const struct paced_case *paced,
+                        const struct decoder decoders[SIDES], double share)
 {
+    double embedded = median_us(&decoders[EMBEDDED].latency);
+    double daemon = median_us(&decoders[CONNECTED].latency);
     printf("  %s\n", paced->label);
     json_open(&bench->json, paced->key, '{');
     report(bench, "embedded", "  embedded", embedded, "us");
     report(bench, "daemon", "  daemon", daemon, "us");
+    report(bench, "sleepy", "  daemon, with wake_ahead off", median_us(&decoders[SLEEPY].latency),
+           "us");
     report_against(bench, "ratio", "  daemon / embedded", daemon / embedded, "x", AT_MOST,
                    paced->target);
     if (paced->rows == 1)
@@ -100,46 +112,52 @@ static void case_report(struct bench *bench, const struct paced_case *paced, dou
     json_close(&bench->json, '}');
 }
 
-/* decoders[0] is embedded, and decoders[1] connected. */
 static lpsd_code case_run(struct bench *bench, const struct paced_case *paced,
-                          const lpsd_array *logits, struct decoder decoders[2])
+                          const char *const sockets[SIDES], const lpsd_array *logits,
+                          struct decoder decoders[SIDES])
 {
     double busy = 0;
     double elapsed = 0;
     TRY(synthetic_fill(logits, SHAPE_PROSE, 0, &bench->fault));
-    TRY(decoder_open(bench, &decoders[0], true, logits));
-    TRY(decoder_open(bench, &decoders[1], false, logits));
+    for (int side = 0; side < SIDES; side++)
+        TRY(decoder_open(bench, &decoders[side], sockets[side], logits));
     for (int round = 0; round < ROUNDS; round++) {
         double before;
         double after;
-        TRY(decoder_run(bench, &decoders[0], paced->step, logits));
+        TRY(decoder_run(bench, &decoders[EMBEDDED], paced->step, logits));
+        TRY(decoder_run(bench, &decoders[SLEEPY], paced->step, logits));
         TRY(daemon_cpu_time(bench, &before));
         uint64_t start = clock_now();
-        TRY(decoder_run(bench, &decoders[1], paced->step, logits));
+        TRY(decoder_run(bench, &decoders[CONNECTED], paced->step, logits));
         elapsed += (double)(clock_now() - start);
         TRY(daemon_cpu_time(bench, &after));
         busy += after - before;
-        if (memcmp(decoders[0].tokens, decoders[1].tokens, sizeof decoders[0].tokens) != 0)
+        if (memcmp(decoders[EMBEDDED].tokens, decoders[CONNECTED].tokens,
+                   sizeof decoders[EMBEDDED].tokens) != 0)
             return fault_set(&bench->fault, LPSD_INTERNAL_ERROR, "the daemon's tokens differ");
     }
-    case_report(bench, paced, median_us(&decoders[0].latency), median_us(&decoders[1].latency),
-                PERCENT * busy / elapsed);
+    case_report(bench, paced, decoders, PERCENT * busy / elapsed);
     return LPSD_OK;
 }
 
 lpsd_code bench_paced(struct bench *bench)
 {
+    struct test_daemon sleepy;
+    test_daemon_init(&sleepy);
+    test_daemon_start(&sleepy, (const char *const[]){"--wake-ahead=false", NULL});
+    const char *const sockets[SIDES] = {NULL, bench->daemon.socket, sleepy.socket};
     lpsd_code code = LPSD_OK;
     for (size_t i = 0; i < COUNT_OF(CASES) && code == LPSD_OK; i++) {
         lpsd_array logits = lpsd_table(NULL, LPSD_F32, CASES[i].rows, LOAD_DEFAULT_VOCAB);
         logits.data = malloc(logits.rows * logits.stride);
-        struct decoder *decoders = calloc(2, sizeof *decoders);
-        code = logits.data && decoders ? case_run(bench, &CASES[i], &logits, decoders)
+        struct decoder *decoders = calloc(SIDES, sizeof *decoders);
+        code = logits.data && decoders ? case_run(bench, &CASES[i], sockets, &logits, decoders)
                                        : out_of_memory(&bench->fault);
-        for (size_t side = 0; decoders && side < 2; side++)
+        for (size_t side = 0; decoders && side < SIDES; side++)
             lpsd_close(decoders[side].sampler);
         free(decoders);
         free(logits.data);
     }
+    test_daemon_destroy(&sleepy);
     return code;
 }

@@ -35,8 +35,8 @@ struct completion {
 struct ring {
     /* Nonzero asks the other side for a wake-up with its next entry; that side then clears it. */
     alignas(RING_LINE) _Atomic uint32_t daemon_asleep;
-    _Atomic uint64_t announced; /* when the next request comes, on the daemon's clock; or 0 */
- _Atomic uint64_t awaited_at; /* when the daemon last woke ahead of a request */
+    _Atomic uint64_t announced;  /* when the next request comes, on the daemon's clock; or 0 */
+    _Atomic uint64_t awaited_at; /* when the daemon last woke ahead of a request */
     alignas(RING_LINE) _Atomic uint32_t client_asleep;
     _Atomic uint32_t client_dozing; /* likewise, but the wake-up is on this word's futex */
     alignas(RING_LINE) struct {

@@ -34,8 +34,10 @@ bool spinner_turn(struct spinner *spinner)
     if (now >= spinner->next_yield) {
         sched_yield();
         uint64_t after = clock_now();
-        if (after - now > LONG_YIELD_NS)
+        if (after - now > LONG_YIELD_NS) {
             resting_until = after + REST_NS;
+            spinner->lost_core = true;
+        }
         spinner->next_yield = after + YIELD_AFTER_NS;
     }
     return true;

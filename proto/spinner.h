@@ -9,6 +9,7 @@ struct spinner {
     uint64_t end;
     uint64_t next_yield;
     uint32_t turns;
+    bool lost_core; /* a yield went to a process that kept the core */
 };
 
 /* For `ns`, or without end for NO_DEADLINE. */

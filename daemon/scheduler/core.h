@@ -53,6 +53,11 @@ static inline bool gpu_has_turn(const struct scheduler *scheduler)
     return !scheduler->gpu_busy && !list_is_empty(&scheduler->turns[QUEUE_GPU]);
 }
 
+static inline bool scheduler_wakes_ahead(const struct scheduler *scheduler, uint64_t now)
+{
+    return scheduler->limits.wake_ahead && !pacer_is_resting(&scheduler->poller.pacer, now);
+}
+
 void scheduler_lock(struct scheduler *scheduler);
 
 /* Also wakes threads for the queued work, and delivers the answers. That takes job_deliver and

@@ -118,15 +118,15 @@ static void job_complete_on_ring(struct job *job, uint64_t now)
     struct ring_link *link = &session->link;
     uint32_t slices = job->slice ? (job->next + job->slice - 1) / job->slice : 1;
     struct completion completion = {.id = job->id, .code = job->code};
+    bool wakes_ahead = scheduler_wakes_ahead(scheduler, now);
     uint64_t took = now - job->admitted_at;
     if (scheduler_has_cores(scheduler, slices))
         completion.spin_ns = (uint32_t)(scheduler->limits.spin_us * NS_PER_US);
-    if (completion.spin_ns > 0 && scheduler->limits.wake_ahead && took < SPIN_THROUGH_NS)
+    if (completion.spin_ns > 0 && wakes_ahead && took < SPIN_THROUGH_NS)
         completion.spin_ns += (uint32_t)(2 * took);
     job->wake_ups = ring_complete(link->ring, &link->completed, &completion, job->cause);
 
-    if (scheduler->limits.wake_ahead && session->in_flight == 1 &&
-        scheduler_has_cores(scheduler, 1))
+    if (wakes_ahead && session->in_flight == 1 && scheduler_has_cores(scheduler, 1))
         pacer_learn(&scheduler->poller.pacer, &link->next, now);
 }
 

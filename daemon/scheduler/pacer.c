@@ -8,6 +8,9 @@
 #define LATEST_NS (150 * NS_PER_US)
 #define LATENESS_WEIGHT 8 /* of the old mean against a new sample */
 
+#define SHORTEST_REST_NS (100 * NS_PER_MS)
+#define LONGEST_REST_NS (5 * NS_PER_S)
+
 /* Far enough from the clock's end that sums of times cannot overflow. */
 #define LATEST_ANNOUNCEMENT (UINT64_C(1) << 62)
 
@@ -15,6 +18,16 @@ static uint64_t wake_time(const struct pacer *pacer, const struct expectation *e
 {
     uint64_t lead = LEAD_NS + 2 * pacer->lateness;
     return expectation->window.from > lead ? expectation->window.from - lead : 1;
+}
+
+void pacer_rest(struct pacer *pacer, uint64_t now)
+{
+    if (!pacer_is_resting(pacer, now)) {
+        bool again = now - pacer->resting_until < pacer->rest;
+        pacer->rest = again ? clock_earlier(2 * pacer->rest, LONGEST_REST_NS) : SHORTEST_REST_NS;
+    }
+    pacer->resting_until = now + pacer->rest;
+    pacer_give_up(pacer, NO_DEADLINE);
 }
 
 void expectation_meet(struct expectation *expectation, uint64_t now)

@@ -23,7 +23,19 @@ struct pacer {
     uint64_t armed_for; /* 0 while the timer is off */
     bool armed_ahead;   /* so a thread will have slept when the timer fires */
     uint64_t lateness;  /* the running mean of how long after the timer a thread runs */
+    uint64_t rest;      /* how long the last rest was */
+    uint64_t resting_until;
 };
+
+/* On a machine whose cores are taken, a thread that spins loses its core for a whole time slice,
+ * where a sleeper would have been let in at once. So the pacer rests whenever that happens, and
+ * for longer each time while it goes on happening. */
+void pacer_rest(struct pacer *pacer, uint64_t now);
+
+static inline bool pacer_is_resting(const struct pacer *pacer, uint64_t now)
+{
+    return now < pacer->resting_until;
+}
 
 /* Ends the expectation, since a request has come. */
 void expectation_meet(struct expectation *expectation, uint64_t now);

@@ -122,7 +122,7 @@ static void announcement_take(struct session *session)
 {
     struct scheduler *scheduler = session->scheduler;
     uint64_t at = ring_take_announcement(session->link.ring);
-    if (at != 0 && scheduler->limits.wake_ahead)
+    if (at != 0 && scheduler_wakes_ahead(scheduler, clock_now()))
         pacer_announce(&scheduler->poller.pacer, &session->link.next, at);
 }
 
@@ -294,6 +294,8 @@ static bool poller_spin_unlocking(struct scheduler *scheduler, uint64_t now)
 
     scheduler_lock(scheduler);
     poller->spinning = false;
+    if (spinner.lost_core)
+        pacer_rest(&poller->pacer, clock_now());
     events_handle(poller, &event, rung);
     return found || poller->changes != changes;
 }

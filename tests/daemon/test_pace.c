@@ -102,6 +102,28 @@ Test(pace, sets_the_timer_ahead_of_one_request_and_then_no_more)
     close(pacer.timer);
 }
 
+Test(pace, rests_longer_while_the_cores_stay_taken)
+{
+    struct pacer pacer = {0};
+    struct expectation next = {0};
+    list_init(&pacer.expected);
+    list_init(&next.member);
+    uint64_t now = 1000 * NS_PER_S;
+    pacer_announce(&pacer, &next, now + NS_PER_S);
+    pacer_rest(&pacer, now);
+    cr_expect(list_is_empty(&pacer.expected));
+    uint64_t first = pacer.resting_until - now;
+    for (int i = 0; i < 20; i++) {
+        now = pacer.resting_until + STEP_NS;
+        cr_expect(!pacer_is_resting(&pacer, now));
+        pacer_rest(&pacer, now);
+    }
+    cr_expect_eq(pacer.resting_until - now, 5 * NS_PER_S);
+    now += 60 * NS_PER_S;
+    pacer_rest(&pacer, now);
+    cr_expect_eq(pacer.resting_until - now, first);
+}
+
 /* Whether the daemon woke for an announced request. It is announced anew until the daemon has
  * taken it in time, or `tries` times. */
 static bool announcement_is_heeded(int tries)
@@ -117,7 +139,7 @@ static bool announcement_is_heeded(int tries)
 
 ON_THE_RING(waking, follows_an_announcement)
 {
-    fixture_start(NO_FLAGS);
+    fixture_start(FLAGS("--spin-us", "0")); /* so that no spin finds a busy machine first */
     witness_stop();
     cr_expect(announcement_is_heeded(10000));
     ring_announce(&peer.home->ring, UINT64_MAX, peer.doorbell);

@@ -123,8 +123,25 @@ uint64_t lpsd_fallback_changes(const lpsd_sampler *sampler);
  * other memory works too, and costs a connected sampler a copy. */
 lpsd_code lpsd_alloc(lpsd_sampler *sampler, size_t bytes, int device, void **data);
 
-/* Requests in flight still finish on the memory. NULL is allowed. */
+/* Requests in flight still finish on the memory. CUDA memory goes back to the driver later, so that
+ * freeing it neither waits nor disturbs the capture of a graph. NULL is allowed. */
 lpsd_code lpsd_free(lpsd_sampler *sampler, void *data);
+
+/* Gives back now the CUDA memory that this process's samplers have freed. It waits for each GPU
+ * that has some, so no thread may be capturing a graph there. */
+lpsd_code lpsd_empty_cache(void);
+
+/* ---- Before the first step on a GPU ---- */
+
+/* Does now what the first call on that CUDA device would: an embedded sampler loads the kernels and
+ * checks them against the CPU, and a connected one makes sure that its daemon serves the device.
+ * LPSD_DEVICE_HOST needs nothing. */
+lpsd_code lpsd_warm_up(lpsd_sampler *sampler, int device);
+
+/* The bytes of batch->workspace past which this call gains nothing; 0 if it would use none. A
+ * smaller workspace keeps fewer outputs in flight, and the least is the size for one output. */
+lpsd_code lpsd_workspace_size(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch,
+                              size_t *bytes);
 
 /* ---- Blocking calls ----
  *

@@ -296,6 +296,10 @@ typedef struct lpsd_batch {
     /* Their results, of F32. */
     lpsd_array next_state; /* shaped like `state`, and it may be the same array */
     lpsd_array entropy;    /* [N, P] in nats, over what logprobs_mode covers; NaN where none is */
+
+    /* [1, bytes] of U8 in CUDA memory, aligned to 16: scratch for a launch in this process, which
+     * then allocates nothing. lpsd_workspace_size says how much helps. 0 bytes is none. */
+    lpsd_array workspace;
 } lpsd_batch;
 
 #ifdef __cplusplus
@@ -349,6 +353,15 @@ static inline lpsd_array lpsd_column(const void *data, lpsd_type type, uint32_t 
 static inline lpsd_array lpsd_results(void *data, lpsd_type type, uint32_t rows, uint32_t cols)
 {
     return lpsd_table(data, type, rows, cols);
+}
+
+/* CUDA memory for lpsd_batch.workspace. */
+static inline lpsd_array lpsd_workspace(void *data, size_t bytes)
+{
+    lpsd_array array =
+        lpsd_table(data, LPSD_U8, 1, bytes < UINT32_MAX ? (uint32_t)bytes : UINT32_MAX);
+    array.place = LPSD_CUDA;
+    return array;
 }
 
 /* One number for every output. */

@@ -128,7 +128,8 @@ static void call_list_arguments(struct call *call)
     sampler_lock(call->sampler);
     for (uint32_t id = 0; id < ARGUMENT_COUNT; id++) {
         const lpsd_array *array = batch_argument(&call->task.args, id);
-        if (array->place != LPSD_ABSENT)
+        /* A daemon has scratch memory of its own. */
+        if (array->place != LPSD_ABSENT && id != ARGUMENT_ID(workspace))
             call->given[count++] = (struct given_argument){
                 id, array->place != LPSD_VALUE ? buffer_hold(call->sampler, array) : NULL};
     }

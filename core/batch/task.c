@@ -11,6 +11,8 @@
 #define FIRST_BATCH_SIZE (offsetof(lpsd_batch, top_logprobs) + sizeof(lpsd_array))
 #define LARGEST_BATCH_SIZE 16384
 
+#define WORKSPACE_ALIGNMENT 16
+
 /* The arguments that are arrays. Most of a batch is absent, so the checks visit only these. */
 struct given {
     uint16_t ids[ARGUMENT_COUNT];
@@ -120,6 +122,17 @@ static lpsd_code check_combination(const struct task *task, struct fault *fault)
         return refuse(fault, "cu_rows and rows both name the rows of logits; give one of them");
     if (array_present(&args->draft_parents) && array_present(&args->draft_probs))
         return refuse(fault, "draft_probs needs a chain of drafts, so no draft_parents");
+    return LPSD_OK;
+}
+
+static lpsd_code check_workspace(const lpsd_array *workspace, struct fault *fault)
+{
+    if (!array_present(workspace) || array_span(workspace) == 0)
+        return LPSD_OK;
+    if (workspace->place != LPSD_CUDA || workspace->rows != 1 ||
+        (uintptr_t)workspace->data % WORKSPACE_ALIGNMENT)
+        return refuse(fault, "workspace must be one row of CUDA memory, aligned to %d bytes",
+                      WORKSPACE_ALIGNMENT);
     return LPSD_OK;
 }
 
@@ -290,11 +303,11 @@ lpsd_code task_check(struct task *task, struct fault *fault)
         if (place != LPSD_VALUE)
             given.ids[given.count++] = (uint16_t)id;
         task->uses |= argument_table[id].flags;
-        task->on_device |= place == LPSD_CUDA;
+        task->on_device |= place == LPSD_CUDA && id != ARGUMENT_ID(workspace);
     }
     if (check_required(task, fault) || check_combination(task, fault) ||
-        measure_outputs(task, fault) || measure_results(task, fault) ||
-        measure_slots(task, &given, fault))
+        check_workspace(&task->args.workspace, fault) || measure_outputs(task, fault) ||
+        measure_results(task, fault) || measure_slots(task, &given, fault))
         return fault->code;
     for (size_t i = 0; i < given.count; i++)
         if (check_shape(task, given.ids[i], fault))

@@ -21,6 +21,8 @@
 #define GPU_STAGE_SIZE ((size_t)32 << 20)
 /* The most host memory that one output may need on the GPU. */
 #define GPU_OUTPUT_LIMIT ((size_t)1 << 30)
+/* An allocation first releases the freed memory, if there is this much of it. */
+#define GPU_RETIRED_LIMIT ((size_t)64 << 20)
 
 /* ---- Devices ---- */
 
@@ -57,13 +59,18 @@ const char *gpu_loss(const struct gpu *gpu);
 /* Runs every kernel against the CPU on a fixed batch, and fails if one integer differs. */
 lpsd_code gpu_self_check(struct gpu *gpu, struct fault *fault);
 
+/* Loads the kernels and runs the self-check, unless that has been done. A GPU that has failed the
+ * check keeps failing. Allowed during a capture. */
+lpsd_code gpu_warm_up(struct gpu *gpu, struct fault *fault);
+
 /* For tests and tuning: replaces the planner's threads in a block and blocks in a cluster, until it
  * is called with zeros. No launch may be starting at the time. */
 void gpu_force_shape(struct gpu *gpu, uint32_t threads, uint32_t cluster);
 
 /* The shared GPU that holds a task's LPSD_CUDA arrays. If it has none: that of args.cuda_stream,
  * else of the thread's context, else GPU 0. An array that is not in CUDA memory, or lies on another
- * GPU than the rest, is LPSD_INVALID_ARGUMENT. Allowed during a capture. */
+ * GPU than the rest, is LPSD_INVALID_ARGUMENT. During a capture, an address that the driver does
+ * not know is taken to be the graph's. */
 lpsd_code gpu_of_task(const struct task *task, struct gpu **gpu, struct fault *fault);
 
 /* ---- Memory that two processes share ---- */
@@ -101,9 +108,14 @@ lpsd_code gpu_memory_import(struct gpu *gpu, const struct gpu_share *share,
 void *gpu_memory_data(const struct gpu_memory *memory); /* a device address */
 size_t gpu_memory_size(const struct gpu_memory *memory);
 
-/* Memory from gpu_memory_new first waits for this process's work on the GPU. That ruins any
- * capture, and the memory then leaks. Imported memory must be in no job. NULL is allowed. */
+/* Memory from gpu_memory_new is only retired, with no driver call, so queued work may still use it.
+ * gpu_memory_new releases it at GPU_RETIRED_LIMIT, or when the GPU is full. Imported memory must be
+ * in no job. NULL is allowed. */
 void gpu_memory_free(struct gpu_memory *memory);
+
+/* Releases the retired memory of every shared GPU. Any release first waits for this process's work
+ * on that GPU, which ruins a capture there. */
+lpsd_code gpu_empty_cache(struct fault *fault);
 
 /* ---- Events that two processes share ---- */
 
@@ -203,12 +215,17 @@ void gpu_run(struct gpu *gpu, struct gpu_job *jobs, size_t count);
 
 /* Launches a checked task on args.cuda_stream.
  * - With no host array it does not wait, and a graph can capture it. It allocates nothing, except
- *   that biases, penalties and stop ids borrow scratch from a pool, in the stream's order.
+ *   that a task with no args.workspace may borrow scratch from a pool, in the stream's order.
  * - Host inputs have been read when it returns, and it still does not wait for the launch.
  * - With host results it waits, and with more than GPU_STAGE_SIZE of host inputs.
  * - `deadline` bounds the wait for earlier work, and after LPSD_TIMEOUT nothing is written.
- * A host array during a capture is LPSD_INVALID_ARGUMENT, and the capture stays valid. */
-lpsd_code gpu_launch(struct gpu *gpu, const struct task *task, uint64_t deadline,
+ * During a capture, a host array is LPSD_INVALID_ARGUMENT, and so is an `unseeded` task, whose seed
+ * is this call's fresh entropy. The capture stays valid. */
+lpsd_code gpu_launch(struct gpu *gpu, const struct task *task, bool unseeded, uint64_t deadline,
                      struct fault *fault);
+
+/* The most of args.workspace that gpu_launch would use. gpu_run uses none. */
+lpsd_code gpu_workspace_size(struct gpu *gpu, const struct task *task, size_t *bytes,
+                             struct fault *fault);
 
 #endif

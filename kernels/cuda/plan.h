@@ -58,6 +58,8 @@ struct plan_device {
     /* PLAN_MAX_CLUSTER if the device has clusters and the loaded kernel was compiled for sm_90 or
      * later, and otherwise 1. */
     uint32_t max_cluster;
+    /* Unless 0, a limit below PLAN_MAX_SCRATCH. One cluster's scratch may still exceed it. */
+    size_t scratch_limit;
     /* For tests and self-checks: unless 0, these replace the planner's choice. */
     uint32_t force_threads; /* a multiple of 32; PLAN_MAX_THREADS still holds */
     uint32_t force_cluster; /* a power of two; max_cluster still holds */

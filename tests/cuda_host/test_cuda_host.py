@@ -92,6 +92,29 @@ def test_the_daemon_serves_only_its_device(start_daemon, device):
             sampler.sample(sampler.empty((1, 8), np.float32, device="cuda:0"))
 
 
+@pytest.mark.parametrize("ipc", ["descriptor", "handle"])
+def test_the_two_sides_may_number_their_gpus_differently(start_daemon, monkeypatch, ipc):
+    monkeypatch.setenv("LPSD_CUDA_IPC", ipc)
+    daemon = start_daemon("--backend", "cuda", "--device", "1", env={"STANDIN_FIRST": "1"})
+    with daemon.connect() as sampler, lpsd.embedded() as cpu:
+        logits = sampler.empty(LOGITS.shape, np.float32, device="cuda:0")
+        logits.copy_from(LOGITS)
+        assert sampler.sample(logits, top_p=0.9, seed=5).tokens.to_host().tolist() == tokens_of(cpu)
+
+
+def test_an_embedded_sampler_refuses_a_gpu_that_disagrees_with_the_cpu():
+    script = """if True:
+        import lpsd, pytest
+        sampler = lpsd.embedded()
+        logits = sampler.empty((1, 8), "float32", device="cuda")
+        for use in (lambda: sampler.sample(logits), sampler.warm_up):
+            with pytest.raises(lpsd.Unsupported, match="disagrees with the CPU"):
+                use()
+        assert sampler.sample([0.0, 1.0], temperature=0).tokens == 1"""
+    ended = run(sys.executable, "-c", script, **os.environ, STANDIN_INEXACT="1")
+    assert ended.returncode == 0, ended.stderr
+
+
 def test_a_fatal_error_fails_the_request_and_ends_the_daemon(start_daemon, tmp_path):
     fault = tmp_path / "fault"
     daemon = start_daemon("--backend", "cuda", env={"STANDIN_FAULT": str(fault)})

@@ -2,7 +2,7 @@
 
 GPU_CHECK := $(OUT)/tests/gpu-check
 GPU_CHECK_SOURCES := $(wildcard tests/gpu/*.c)
-GPU_RIG := $(call objects,$(addprefix tests/gpu/,rig.c twin.c model.c) $(ROUNDS_SOURCES)) \
+GPU_RIG := $(call objects,$(addprefix tests/gpu/,rig.c twin.c model.c settings.c) $(ROUNDS_SOURCES)) \
 	$(OUT)/obj/tests/gpu/support.o
 TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_CHECK_SOURCES))
 

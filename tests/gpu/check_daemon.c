@@ -31,7 +31,8 @@ static void open_daemon(void)
 
 static lpsd_sampler *connect_by(lpsd_transport transport)
 {
-    lpsd_options options = {sizeof options, transport, PATIENCE_NS, NULL, 0, 0};
+    lpsd_options options = {
+        .size = sizeof options, .transport = transport, .timeout_ns = PATIENCE_NS};
     lpsd_sampler *sampler;
     CHECK_LPSD(lpsd_connect(server.socket, &options, &sampler));
     return sampler;

@@ -9,31 +9,9 @@
 
 #define THREADS (STAGE_LIMIT + 2)
 #define ROUNDS 4
-#define REPLAYS 3
-#define BUFFER_SIZE 64
 #define BRIEF_NS (20 * NS_PER_MS)
 
 static lpsd_sampler *sampler;
-
-static void open_sampler(void)
-{
-    rig_open();
-    CHECK_LPSD(lpsd_embedded(NULL, &sampler));
-}
-
-/* A small batch with penalties, which need scratch memory, and an offset for each row. */
-static void make_step(struct twin *twin, enum twin_place place, CUstream stream)
-{
-    static const int32_t history[] = {7, 500, 7, 1002};
-    static const int64_t offsets[SMALL_ROWS] = {0, 1, 2, 3, 4};
-    lpsd_batch model = model_new(SMALL_ROWS, SMALL_VOCAB, LPSD_BF16, MODEL_FLAT);
-    model.history = lpsd_table(history, LPSD_I32, 1, sizeof history / sizeof *history);
-    model.frequency_penalty = lpsd_real(-2);
-    model.offset = lpsd_column(offsets, LPSD_I64, SMALL_ROWS);
-    model.cuda_stream = stream;
-    twin_of_batch(twin, LPSD_OP_SAMPLE, &model, place);
-    model_free(&model);
-}
 
 static void sample_and_check(const struct twin *twin, const lpsd_batch *batch)
 {
@@ -46,7 +24,7 @@ static void sample_and_check(const struct twin *twin, const lpsd_batch *batch)
 static void launch_behind_gate(bool host_mask)
 {
     struct twin twin;
-    make_step(&twin, TWIN_DEVICE, rig.stream);
+    step_make(&twin, TWIN_DEVICE, rig.stream);
     lpsd_batch batch = twin.task.args;
     if (host_mask)
         batch.bitmask = twin.expected.args.bitmask;
@@ -69,7 +47,7 @@ static void launch_behind_gate(bool host_mask)
 
 void check_stream_order(void)
 {
-    open_sampler();
+    sampler = step_open_sampler();
     launch_behind_gate(false);
     launch_behind_gate(true);
     lpsd_close(sampler);
@@ -121,12 +99,12 @@ static void time_out_for_a_stage(lpsd_batch batch, lpsd_array host_mask)
 /* Each reason for which the host waits. */
 void check_timeouts(void)
 {
-    open_sampler();
+    sampler = step_open_sampler();
     struct twin twin;
-    make_step(&twin, TWIN_DEVICE, rig.stream);
+    step_make(&twin, TWIN_DEVICE, rig.stream);
     /* Loading code and allocating a stage may wait for the gate, so they come first. */
     struct twin warm_up;
-    make_step(&warm_up, TWIN_HOST, rig.stream);
+    step_make(&warm_up, TWIN_HOST, rig.stream);
     sample_and_check(&warm_up, &warm_up.task.args);
     twin_free(&warm_up);
 
@@ -138,59 +116,63 @@ void check_timeouts(void)
     lpsd_close(sampler);
 }
 
-/* The capture holds the process's first launch, so the kernel is loaded in the middle of it. */
-void check_graph(void)
+static size_t workspace_size(const lpsd_batch *batch)
 {
-    open_sampler();
-    struct twin twin;
-    make_step(&twin, TWIN_DEVICE, rig.stream);
-    lpsd_batch refused = twin.task.args;
-    refused.bitmask = twin.expected.args.bitmask;
-
-    CUgraph graph;
-    CUgraphExec replay;
-    CHECK_CUDA(rig.cuStreamBeginCapture(rig.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    CHECK_LPSD(lpsd_sample(sampler, &twin.task.args));
-    CHECK(lpsd_sample(sampler, &refused) == LPSD_INVALID_ARGUMENT);
-    CHECK(strstr(lpsd_error_message(), "bitmask"));
-    CHECK_CUDA(rig.cuStreamEndCapture(rig.stream, &graph));
-    CHECK_CUDA(rig.cuGraphInstantiateWithFlags(&replay, graph, 0));
-
-    int64_t *offsets = twin.expected.args.offset.data;
-    for (int step = 0; step < REPLAYS; step++) {
-        for (int row = 0; row < SMALL_ROWS; row++)
-            offsets[row]++;
-        rig_copy(twin.task.args.offset.data, offsets, SMALL_ROWS * sizeof *offsets);
-        twin_run_cpu(&twin);
-        CHECK_CUDA(rig.cuGraphLaunch(replay, rig.stream));
-        CHECK_CUDA(rig.cuStreamSynchronize(rig.stream));
-        twin_check(&twin);
-    }
-    CHECK_CUDA(rig.cuGraphExecDestroy(replay));
-    CHECK_CUDA(rig.cuGraphDestroy(graph));
-    twin_free(&twin);
-    lpsd_close(sampler);
+    size_t bytes = 1;
+    CHECK_LPSD(lpsd_workspace_size(sampler, LPSD_OP_SAMPLE, batch, &bytes));
+    return bytes;
 }
 
-/* No one can wait for the device during a capture, and a queued copy still needs the buffer. */
-void check_free_during_capture(void)
+/* The call must use the workspace, whatever that holds, and nothing past its end. */
+static void sample_in_workspace(size_t bytes, bool host_mask)
 {
-    open_sampler();
-    void *buffer;
-    void *target = rig_device_alloc(BUFFER_SIZE);
-    CUstream capturing = rig_stream_new();
-    CHECK_LPSD(lpsd_alloc(sampler, BUFFER_SIZE, 0, &buffer));
-    uint32_t *gate = rig_gate_shut(rig.stream);
-    CHECK_CUDA(driver.cuMemcpyAsync(driver_address(target), driver_address(buffer), BUFFER_SIZE,
-                                    rig.stream));
+    struct twin twin;
+    step_make(&twin, TWIN_DEVICE, rig.stream);
+    unsigned char *junk = memset(rig_host_alloc(2 * bytes), 0xa5, 2 * bytes);
+    lpsd_batch batch = twin.task.args;
+    if (host_mask)
+        batch.bitmask = twin.expected.args.bitmask;
+    batch.workspace = lpsd_workspace(rig_device_alloc(2 * bytes), bytes);
+    rig_copy(batch.workspace.data, junk, 2 * bytes);
+    sample_and_check(&twin, &batch);
 
-    CUgraph graph;
-    CHECK_CUDA(rig.cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    CHECK_LPSD(lpsd_free(sampler, buffer));
-    CHECK(rig.cuStreamEndCapture(capturing, &graph) == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    rig_gate_open(gate);
-    CHECK_CUDA(rig.cuStreamSynchronize(rig.stream));
-    rig_device_free(target);
+    unsigned char *after = rig_host_alloc(2 * bytes);
+    rig_copy(after, batch.workspace.data, 2 * bytes);
+    CHECK(memcmp(after, junk, bytes) != 0 && memcmp(after + bytes, junk, bytes) == 0);
+    rig_device_free(batch.workspace.data);
+    free(after);
+    free(junk);
+    twin_free(&twin);
+}
+
+void check_workspace(void)
+{
+    sampler = step_open_sampler();
+    struct twin twin;
+    step_make(&twin, TWIN_DEVICE, rig.stream);
+    lpsd_batch batch = twin.task.args;
+    lpsd_batch one = batch;
+    one.logits.rows = one.bitmask.rows = one.offset.rows = one.tokens.rows = one.status.rows = 1;
+    size_t least = workspace_size(&one);
+    CHECK(least > 0 && workspace_size(&batch) == SMALL_ROWS * least);
+    CHECK(workspace_size(&twin.expected.args) == 0);
+    for (int host_mask = 0; host_mask < 2; host_mask++) {
+        sample_in_workspace(SMALL_ROWS * least, host_mask);
+        sample_in_workspace(2 * least + 1, host_mask);
+        sample_in_workspace(least, host_mask);
+    }
+
+    char *memory = rig_device_alloc(2 * least);
+    batch.workspace = lpsd_workspace(memory, least - 1);
+    CHECK_REFUSED(lpsd_sample(sampler, &batch), "but one output needs");
+    batch.workspace = lpsd_workspace(memory + 4, least);
+    CHECK_REFUSED(lpsd_sample(sampler, &batch), "aligned to 16");
+    batch.workspace = lpsd_table(&least, LPSD_U8, 1, sizeof least);
+    CHECK_REFUSED(lpsd_sample(sampler, &batch), "workspace must");
+    batch.workspace = lpsd_workspace(NULL, 0);
+    sample_and_check(&twin, &batch);
+    rig_device_free(memory);
+    twin_free(&twin);
     lpsd_close(sampler);
 }
 
@@ -200,7 +182,7 @@ static void *sample_rounds(void *rounds)
     for (struct twin *twin = rounds; twin < (struct twin *)rounds + ROUNDS; twin++)
         CHECK_LPSD(lpsd_sample(sampler, &twin->task.args));
     CUcontext context;
-    CHECK_CUDA(rig.cuCtxGetCurrent(&context));
+    CHECK_CUDA(driver.cuCtxGetCurrent(&context));
     CHECK(context == NULL);
     return NULL;
 }
@@ -209,11 +191,11 @@ void check_threads(void)
 {
     static struct twin twins[THREADS][ROUNDS];
     pthread_t threads[THREADS];
-    open_sampler();
+    sampler = step_open_sampler();
     for (int i = 0; i < THREADS; i++) {
         CUstream stream = rig_stream_new();
         for (int round = 0; round < ROUNDS; round++)
-            make_step(&twins[i][round], round % 2 ? TWIN_DEVICE : TWIN_MIXED, stream);
+            step_make(&twins[i][round], round % 2 ? TWIN_DEVICE : TWIN_MIXED, stream);
     }
     for (int i = 0; i < THREADS; i++)
         CHECK(pthread_create(&threads[i], NULL, sample_rounds, twins[i]) == 0);
@@ -227,28 +209,23 @@ void check_threads(void)
     lpsd_close(sampler);
 }
 
-static void expect_refusal(const lpsd_batch *batch, const char *cause)
-{
-    CHECK(lpsd_sample(sampler, batch) == LPSD_INVALID_ARGUMENT);
-    if (!strstr(lpsd_error_message(), cause))
-        FAIL("\"%s\" is not in: %s", cause, lpsd_error_message());
-}
-
 /* Each of these would be a fatal error, if it reached the kernel. */
 void check_misplaced(void)
 {
-    open_sampler();
+    sampler = step_open_sampler();
     struct twin twin;
-    make_step(&twin, TWIN_DEVICE, NULL);
+    step_make(&twin, TWIN_DEVICE, NULL);
     lpsd_batch batch = twin.task.args;
     batch.bitmask.data = twin.expected.args.bitmask.data;
-    expect_refusal(&batch, "bitmask is marked LPSD_CUDA");
+    CHECK_REFUSED(lpsd_sample(sampler, &batch), "bitmask is marked LPSD_CUDA");
 
     int gpus = 0;
     CHECK_CUDA(driver.cuDeviceGetCount(&gpus));
     if (gpus > 1) {
         CHECK_LPSD(lpsd_alloc(sampler, array_span(&batch.bitmask), 1, &batch.bitmask.data));
-        expect_refusal(&batch, "bitmask lies on GPU 1, but logits on GPU 0");
+        CHECK_REFUSED(lpsd_sample(sampler, &batch), "bitmask lies on GPU 1, but logits on GPU 0");
+        /* Both allocations are known by now. */
+        CHECK_REFUSED(lpsd_sample(sampler, &batch), "bitmask lies on GPU 1, but logits on GPU 0");
     }
     sample_and_check(&twin, &twin.task.args);
     twin_free(&twin);

@@ -12,6 +12,7 @@
 
 #define RANDOM_ROUNDS 100
 #define RANDOM_OUTPUTS 6
+#define MODEL_VOCAB_STEP 64 /* models pad to it, and the kernel has other code for such rows */
 #define MERGED_TASKS 4
 #define MANY_JOBS (PLAN_MAX_JOBS + 3)
 
@@ -40,7 +41,7 @@ static struct gpu_job job_of(const struct task *task, uint32_t begin, uint32_t e
 static void launch_and_check(struct twin *twin)
 {
     twin->task.args.cuda_stream = rig.stream;
-    CHECK_GPU(gpu_launch(rig.gpu, &twin->task, NO_DEADLINE, &rig.fault));
+    CHECK_GPU(gpu_launch(rig.gpu, &twin->task, false, NO_DEADLINE, &rig.fault));
     CHECK_CUDA(rig.cuStreamSynchronize(rig.stream));
     twin_check(twin);
     twin_free(twin);
@@ -62,18 +63,76 @@ static void spoil_indexes(struct trial *trial, int32_t *list_rows)
                             (int64_t)DICE_PICK(&trial->dice, -2, -99, 1 << 30));
 }
 
+typedef int32_t list_columns[LIST_ARRAYS - 1][RANDOM_OUTPUTS];
+
+/* Gives each output some row of a list's table, and a stretch of that row. */
+static void divide_list(struct trial *trial, lpsd_array *table, list_columns columns)
+{
+    for (uint32_t i = 0; i < RANDOM_OUTPUTS; i++) {
+        uint32_t start = dice_below(&trial->dice, table->cols + 1);
+        columns[0][i] = (int32_t)dice_below(&trial->dice, table->rows + 1) - 1;
+        columns[1][i] = (int32_t)start;
+        columns[2][i] = (int32_t)dice_below(&trial->dice, table->cols - start + 1);
+    }
+    bool slotted = array_present(&trial->task.args.slots);
+    for (size_t i = 0; i < LIST_ARRAYS - 1; i++)
+        table[1 + i] = lpsd_column(columns[i], LPSD_I32, slotted ? 1 : trial->task.count);
+}
+
+/* What a trial always leaves at its default. */
+static void vary_defaults(struct trial *trial)
+{
+    static list_columns columns[ARGUMENT_COUNT];
+    lpsd_batch *args = &trial->task.args;
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        if (argument_table[id].flags & ARGUMENT_LIST && array_present(batch_argument(args, id)))
+            divide_list(trial, batch_argument(args, id), columns[id]);
+    args->stream = lpsd_integer((int64_t)dice_bits(&trial->dice));
+    if (array_present(&args->mirostat)) {
+        args->mirostat_tau = lpsd_real(3);
+        args->mirostat_eta = lpsd_real(0.25);
+    }
+    if (array_present(&args->adaptive_target))
+        args->adaptive_decay = lpsd_real(0.5);
+    if (!array_present(&args->draw))
+        args->draw = lpsd_integer(LPSD_DRAW_RACE);
+}
+
 static void make_random(struct twin *twin, struct dice *dice)
 {
     lpsd_op op = LPSD_OP_SAMPLE + dice_below(dice, LPSD_OP_VERIFY);
     uint32_t vocab = 1 + dice_below(dice, rig.stand_in || dice_below(dice, 4) ? 700 : 70000);
+    if (dice_one_in(dice, 3))
+        vocab = (vocab + MODEL_VOCAB_STEP - 1) / MODEL_VOCAB_STEP * MODEL_VOCAB_STEP;
     uint32_t outputs = 1 + dice_below(dice, RANDOM_OUTPUTS);
     struct trial trial;
     int32_t list_rows[RANDOM_OUTPUTS];
     trial_make(&trial, dice_bits(dice), op, outputs, vocab);
     if (dice_one_in(dice, 3))
         spoil_indexes(&trial, list_rows);
+    else if (dice_one_in(dice, 2))
+        vary_defaults(&trial);
     twin_make(twin, &trial.task, dice_one_in(dice, 2) ? TWIN_HOST : TWIN_MIXED);
     trial_free(&trial);
+}
+
+static void note_arguments(const struct task *task, bool *seen)
+{
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
+        seen[id] |= array_present(batch_argument(&task->args, id));
+}
+
+/* So that a new argument cannot stay unchecked. Two never reach a kernel as arguments. */
+static void check_all_seen(const bool *seen)
+{
+    int missing = 0;
+    for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
+        if (seen[id] || id == ARGUMENT_ID(constraints) || id == ARGUMENT_ID(workspace))
+            continue;
+        printf("no random batch had the argument %s\n", argument_name(id));
+        missing++;
+    }
+    CHECK(missing == 0);
 }
 
 static void force_random_shape(struct dice *dice)
@@ -89,6 +148,7 @@ void check_random(void)
 {
     rig_open();
     struct dice dice = {0};
+    bool seen[ARGUMENT_COUNT] = {0};
     for (int round = 0; round < RANDOM_ROUNDS; round++) {
         struct twin twins[MERGED_TASKS];
         struct gpu_job jobs[2 * MERGED_TASKS];
@@ -98,6 +158,7 @@ void check_random(void)
         for (int i = 0; i < MERGED_TASKS; i++) {
             make_random(&twins[i], &dice);
             const struct task *task = &twins[i].task;
+            note_arguments(task, seen);
             uint32_t middle = dice_below(&dice, task->count + 1);
             jobs[i] = job_of(task, middle, task->count);
             jobs[MERGED_TASKS + i] = job_of(task, 0, middle);
@@ -108,6 +169,7 @@ void check_random(void)
             twin_free(&twins[i]);
         }
     }
+    check_all_seen(seen);
 }
 
 static lpsd_code run_round(const struct round *round, struct fault *fault)
@@ -139,8 +201,12 @@ static void check_size(uint32_t rows, uint32_t vocab, lpsd_type type, enum model
     for (size_t i = 0; i < MODEL_SETTINGS; i++) {
         struct task task;
         struct twin twin;
-        model_apply(&model, &model_settings[i]);
-        CHECK_GPU(task_init(&task, LPSD_OP_SAMPLE, &model, &rig.fault));
+        lpsd_batch batch = model;
+        model_apply(&batch, &model_settings[i]);
+        CHECK_GPU(task_init(&task, LPSD_OP_SAMPLE, &batch, &rig.fault));
+        /* A call that asks for the weights may take other code than a user's does. */
+        twin_make(&twin, &task, TWIN_DEVICE);
+        launch_and_check(&twin);
         task.trace = lpsd_table(trace, LPSD_U64, rows, TRACE_COLS);
         if (rows == 1)
             task.weights = lpsd_table(weights, LPSD_U64, 1, vocab);
@@ -163,7 +229,7 @@ void check_sizes(void)
         check_size(1, LPSD_MAX_VOCAB, LPSD_F32, shape);
         check_size(7, 50257, LPSD_F32, shape);
         check_size(32, 262144, LPSD_BF16, shape);
-        check_size(300, 32000, LPSD_BF16, shape);
+        check_size(MODEL_MAX_ROWS, 32000, LPSD_BF16, shape);
     }
 }
 
@@ -225,7 +291,7 @@ static void refuse_one_huge_output(void)
     batch.tokens = lpsd_column(&token, LPSD_I32, 1);
     struct task task;
     CHECK_GPU(task_init(&task, LPSD_OP_SAMPLE, &batch, &rig.fault));
-    CHECK(gpu_launch(rig.gpu, &task, NO_DEADLINE, &rig.fault) == LPSD_INVALID_ARGUMENT);
+    CHECK(gpu_launch(rig.gpu, &task, false, NO_DEADLINE, &rig.fault) == LPSD_INVALID_ARGUMENT);
     CHECK(strstr(rig.fault.message, "one output needs more than"));
     rig_device_free(batch.rows.data);
     free(batch.logits.data);

@@ -9,6 +9,12 @@
 #define SMALL_ROWS 5
 #define SMALL_VOCAB 1003
 
+/* step.c */
+lpsd_sampler *step_open_sampler(void); /* embedded, after rig_open */
+
+/* A small batch with penalties, which need scratch memory, and an offset for each row. */
+void step_make(struct twin *twin, enum twin_place place, CUstream stream);
+
 /* check_kernel.c */
 void check_self(void);
 void check_random(void);
@@ -19,10 +25,15 @@ void check_staging(void);
 /* check_embedded.c */
 void check_stream_order(void);
 void check_timeouts(void);
-void check_graph(void);
-void check_free_during_capture(void);
+void check_workspace(void);
 void check_threads(void);
 void check_misplaced(void);
+
+/* check_graphs.c */
+void check_graph(void);
+void check_graph_instances(void);
+void check_graph_allocations(void);
+void check_free_during_capture(void);
 
 /* check_daemon.c */
 void check_ipc(void);

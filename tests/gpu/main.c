@@ -16,43 +16,55 @@ static void describe(void)
            lpsd_version());
 }
 
+enum step_kind {
+    UNLISTED = 0, /* the bundle runs it by name, before all else */
+    SAFE = 1,
+    STALLING = 2 /* it holds a stream back or has a second process, and so could hang */
+};
+
 static const struct check_step {
     const char *name;
     void (*run)(void);
+    enum step_kind kind;
     const char *ipc; /* the value of LPSD_CUDA_IPC */
-    bool is_check;
 } steps[] = {
-    {"describe", describe, NULL, false},
-    {"self-check", check_self, NULL, true},
-    {"random-batches", check_random, NULL, true},
-    {"kernel-rounds", check_rounds, NULL, true},
-    {"real-sizes", check_sizes, NULL, true},
-    {"staging", check_staging, NULL, true},
-    {"stream-order", check_stream_order, NULL, true},
-    {"timeouts", check_timeouts, NULL, true},
-    {"graph", check_graph, NULL, true},
-    {"free-during-capture", check_free_during_capture, NULL, true},
-    {"threads", check_threads, NULL, true},
-    {"misplaced-arrays", check_misplaced, NULL, true},
-    {"ipc-by-descriptor", check_ipc, "descriptor", true},
-    {"ipc-by-handle", check_ipc, "handle", true},
-    {"bad-descriptors", check_bad_regions, "descriptor", true},
-    {"bad-handles", check_bad_regions, "handle", true},
-    {"daemon-apart", check_daemon_apart, NULL, true},
-    {"stalled-client", check_stalled_client, NULL, true},
-    {"killed-client-by-descriptor", check_killed_client, "descriptor", true},
-    {"killed-client-by-handle", check_killed_client, "handle", true},
-    {"daemon-restart", check_restart, NULL, true},
+    {"describe", describe, UNLISTED, NULL},
+    {"self-check", check_self, UNLISTED, NULL},
+    {"random-batches", check_random, SAFE, NULL},
+    {"kernel-rounds", check_rounds, SAFE, NULL},
+    {"real-sizes", check_sizes, SAFE, NULL},
+    {"staging", check_staging, SAFE, NULL},
+    {"workspace", check_workspace, SAFE, NULL},
+    {"graph", check_graph, SAFE, NULL},
+    {"graph-instances", check_graph_instances, SAFE, NULL},
+    {"graph-allocations", check_graph_allocations, SAFE, NULL},
+    {"threads", check_threads, SAFE, NULL},
+    {"misplaced-arrays", check_misplaced, SAFE, NULL},
+    {"stream-order", check_stream_order, STALLING, NULL},
+    {"timeouts", check_timeouts, STALLING, NULL},
+    {"free-during-capture", check_free_during_capture, STALLING, NULL},
+    {"ipc-by-descriptor", check_ipc, STALLING, "descriptor"},
+    {"ipc-by-handle", check_ipc, STALLING, "handle"},
+    {"bad-descriptors", check_bad_regions, STALLING, "descriptor"},
+    {"bad-handles", check_bad_regions, STALLING, "handle"},
+    {"daemon-apart", check_daemon_apart, STALLING, NULL},
+    {"stalled-client", check_stalled_client, STALLING, NULL},
+    {"killed-client-by-descriptor", check_killed_client, STALLING, "descriptor"},
+    {"killed-client-by-handle", check_killed_client, STALLING, "handle"},
+    {"daemon-restart", check_restart, STALLING, NULL},
 };
 
 int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     const char *name = argc == 2 ? argv[1] : "";
-    bool listing = strcmp(name, "list") == 0;
+    unsigned listing = strcmp(name, "list") == 0            ? SAFE | STALLING
+                       : strcmp(name, "list-safe") == 0     ? SAFE
+                       : strcmp(name, "list-stalling") == 0 ? STALLING
+                                                            : 0;
     for (const struct check_step *step = steps; step < steps + sizeof steps / sizeof *steps;
          step++) {
-        if (listing && step->is_check)
+        if (listing & step->kind)
             puts(step->name);
         if (strcmp(name, step->name) != 0)
             continue;
@@ -63,6 +75,7 @@ int main(int argc, char **argv)
     }
     if (listing)
         return EXIT_SUCCESS;
-    fputs("usage: gpu-check describe | list | CHECK\n", stderr);
+    fputs("usage: gpu-check describe | self-check | list | list-safe | list-stalling | CHECK\n",
+          stderr);
     return USAGE_STATUS;
 }

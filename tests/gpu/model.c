@@ -11,12 +11,6 @@
 
 const char *const model_shape_names[MODEL_SHAPES] = {"chat", "prose", "flat"};
 
-const struct model_setting model_settings[MODEL_SETTINGS] = {
-    {"k+p hf", 0.8, 50, 0.9, 0, LPSD_ORDER_HF},   {"greedy", 0, 0, 1, 0, LPSD_ORDER_JOINT},
-    {"min-p", 0.8, 0, 1, 0.05, LPSD_ORDER_JOINT}, {"no filter", 0.8, 0, 1, 0, LPSD_ORDER_JOINT},
-    {"top-p", 0.8, 0, 0.9, 0, LPSD_ORDER_JOINT},  {"k+p joint", 0.8, 50, 0.9, 0, LPSD_ORDER_JOINT},
-};
-
 static float logit_of_rank(enum model_shape shape, uint32_t rank, struct dice *dice)
 {
     float noise = (float)dice_normal(dice);
@@ -70,15 +64,6 @@ lpsd_batch model_new(uint32_t rows, uint32_t vocab, lpsd_type type, enum model_s
     for (size_t i = 0; i < (size_t)rows * batch.bitmask.cols; i++)
         ((uint32_t *)batch.bitmask.data)[i] = (uint32_t)dice_bits(&dice);
     return batch;
-}
-
-void model_apply(lpsd_batch *batch, const struct model_setting *setting)
-{
-    batch->temperature = lpsd_real(setting->temperature);
-    batch->top_k = lpsd_integer(setting->top_k);
-    batch->top_p = lpsd_real(setting->top_p);
-    batch->min_p = lpsd_real(setting->min_p);
-    batch->order = lpsd_integer(setting->order);
 }
 
 void model_free(const lpsd_batch *batch)

@@ -32,6 +32,13 @@ void rig_check_cuda(const char *file, int line, const char *call, CUresult resul
         rig_fail(file, line, "%s", rig.fault.message);
 }
 
+void rig_check_refused(const char *file, int line, lpsd_code code, const char *cause)
+{
+    if (code != LPSD_INVALID_ARGUMENT || !strstr(lpsd_error_message(), cause))
+        rig_fail(file, line, "expected a refusal with \"%s\", and got %s: %s", cause,
+                 lpsd_code_name(code), code ? lpsd_error_message() : "");
+}
+
 static void find_function(void *library, const char *name, void *field)
 {
     void *address = dlsym(library, name);

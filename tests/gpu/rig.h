@@ -9,7 +9,6 @@
 
 /* The driver's functions that a model server would call, and lpsd does not. */
 #define RIG_FUNCTIONS(X)           \
-    X(cuCtxGetCurrent)             \
     X(cuStreamCreate)              \
     X(cuStreamSynchronize)         \
     X(cuStreamWaitValue32)         \
@@ -19,6 +18,7 @@
     X(cuGraphLaunch)               \
     X(cuGraphExecDestroy)          \
     X(cuGraphDestroy)              \
+    X(cuMemAllocAsync)             \
     X(cuEventElapsedTime)          \
     X(cuMemcpy)
 
@@ -39,12 +39,14 @@ void rig_open(void);
 _Noreturn void rig_fail(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 void rig_check_cuda(const char *file, int line, const char *call, CUresult result);
+void rig_check_refused(const char *file, int line, lpsd_code code, const char *cause);
 
 #define FAIL(...) rig_fail(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("not true: %s", #condition))
 #define CHECK_CUDA(call) rig_check_cuda(__FILE__, __LINE__, #call, call)
 #define CHECK_GPU(call) ((call) == LPSD_OK ? (void)0 : FAIL("%s: %s", #call, rig.fault.message))
 #define CHECK_LPSD(call) ((call) == LPSD_OK ? (void)0 : FAIL("%s: %s", #call, lpsd_error_message()))
+#define CHECK_REFUSED(call, cause) rig_check_refused(__FILE__, __LINE__, call, cause)
 
 void *rig_host_alloc(size_t bytes); /* zeroed */
 void *rig_device_alloc(size_t bytes);

@@ -1,9 +1,11 @@
 """CUDA arrays without torch, on the stand-in driver. It shows logic, and nothing about a GPU."""
 
 import contextlib
+import functools
 import gc
 import pickle
-from ctypes import byref, c_int, c_uint64, c_void_p
+import weakref
+from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
 import ml_dtypes
 import numpy as np
@@ -39,6 +41,63 @@ def upload(values):
     return array
 
 
+class Stream:
+    """As a model's: its work can be held back, or captured."""
+
+    def __init__(self):
+        self.handle, gate = c_void_p(), c_void_p()
+        _cuda.call("cuStreamCreate", byref(self.handle), 1)
+        _cuda.call("cuMemHostAlloc", byref(gate), c_size_t(4), 0)
+        self.ptr, self.gate = self.handle.value, c_uint32.from_address(gate.value)
+
+    def is_idle(self):
+        return _cuda.is_done("cuStreamQuery", self.handle)
+
+    def finish(self):
+        _cuda.call("cuStreamSynchronize", self.handle)
+
+    def copy(self, target, source):
+        _cuda.call(
+            "cuMemcpyAsync", address(target), address(source), c_size_t(X.nbytes), self.handle
+        )
+
+    @contextlib.contextmanager
+    def held_back(self):
+        self.gate.value = 0
+        _cuda.call("cuStreamWaitValue32_v2", self.handle, byref(self.gate), 1, 0)
+        try:
+            yield
+        finally:
+            self.gate.value = 1
+
+    @contextlib.contextmanager
+    def capture(self):
+        graph = c_void_p()
+        _cuda.call("cuStreamBeginCapture_v2", self.handle, c_int(0))
+        try:
+            yield graph
+        finally:
+            _cuda.call("cuStreamEndCapture", self.handle, byref(graph))
+
+    def instantiate(self, graph):
+        """A function that replays the graph, and waits for it."""
+        instance = c_void_p()
+        _cuda.call("cuGraphInstantiateWithFlags", byref(instance), graph, c_uint64(0))
+        return lambda: (_cuda.call("cuGraphLaunch", instance, self.handle), self.finish())
+
+
+@pytest.fixture
+def stream():
+    """The thread has the GPU's context, in the capture mode that every program starts in."""
+    _cuda.call("cuCtxPushCurrent_v2", _cuda._primary_context(0))
+    yield Stream()
+    _cuda.call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
+def address(array):
+    return c_uint64(array.__cuda_array_interface__["data"][0])
+
+
 class Strided:
     def __init__(self, array, **changes):
         self.array = array
@@ -58,6 +117,15 @@ class OnlyDLPack:
     def __dlpack__(self, stream):
         self.streams.append(stream)
         return np.asarray(self).__dlpack__()
+
+
+class LikeJax(OnlyDLPack):
+    """It also has a read-only interface of version 2, which names no stream."""
+
+    def __init__(self, array):
+        super().__init__(array)
+        interface = {"shape": array.shape, "typestr": array.dtype.str, "version": 2}
+        self.__cuda_array_interface__ = interface | {"data": (address(array).value, True)}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
@@ -110,29 +178,24 @@ def test_what_would_take_a_copy_is_refused(changes, message):
         lpsd.embedded().sample(Strided(upload(X), **changes))
 
 
-def test_a_graph_replays_a_call_and_refuses_what_it_cannot_repeat():
+def test_a_graph_replays_a_call_and_refuses_what_it_cannot_repeat(stream):
     sampler, x, offset = lpsd.embedded(), upload(X), upload([0])
-    stream, graph, runnable = c_void_p(), c_void_p(), c_void_p()
-    with _cuda._current(0):
-        _cuda._call("cuStreamCreate", byref(stream), 1)
-        options = {"temperature": 3, "seed": 1, "offset": offset, "check": False}
-        options |= {"cuda_stream": stream.value}
-        options["out"] = result = sampler.sample(x, **options)
+    options = {"temperature": 3, "seed": 1, "offset": offset, "check": False}
+    options |= {"cuda_stream": stream.ptr}
+    options["out"] = result = sampler.sample(x, **options)
 
-        gc.collect()  # freeing an earlier test's CUDA array would ruin the capture
-        _cuda._call("cuStreamBeginCapture_v2", stream, c_int(0))
+    with stream.capture() as graph:
         refused = {"check": True, "seed": None, "offset": 3, "out": None, "logprobs": offset}
         for name, value in refused.items():
             with pytest.raises(lpsd.InvalidArgument, match=f"^{name}.*graph"):
                 sampler.sample(x, **options | {name: value})
         sampler.sample(x, **options)
-        _cuda._call("cuStreamEndCapture", stream, byref(graph))
-        _cuda._call("cuGraphInstantiateWithFlags", byref(runnable), graph, c_uint64(0))
-        for step in (4, 5):
-            offset.copy_from(step)
-            _cuda._call("cuGraphLaunch", runnable, stream)
-            expected = sampler.sample(X, temperature=3, seed=1, offset=step).tokens
-            assert np.array_equal(result.tokens.to_host(), expected)
+    replay = stream.instantiate(graph)
+    for step in (4, 5):
+        offset.copy_from(step)
+        replay()
+        expected = sampler.sample(X, temperature=3, seed=1, offset=step).tokens
+        assert np.array_equal(result.tokens.to_host(), expected)
 
 
 def test_a_row_error_takes_its_values_to_another_process(gpu):
@@ -154,3 +217,178 @@ def test_a_prepared_call_runs_on_cuda_arrays_and_checks_only_if_asked(gpu):
     checked(1)
     with pytest.raises(lpsd.RowError, match="1 of 2 rows failed: row 1 is BAD_VALUE"):
         checked(2, status=upload(np.zeros(4, np.int64)))
+
+
+def test_an_old_interface_gives_way_to_dlpack(stream):
+    sampler, x = lpsd.embedded(), LikeJax(upload(X))
+    tokens = sampler.sample(x, temperature=0, cuda_stream=stream.ptr).tokens
+    assert x.streams == [stream.ptr]
+    assert np.array_equal(tokens.to_host(), X.argmax(axis=1))
+    with pytest.raises(lpsd.InvalidArgument, match="read-only"):
+        sampler.filter(x, top_k=1)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_another_streams_array_is_awaited_and_held_until_the_launch_has_run(stream, prepared):
+    sampler, producer = lpsd.embedded(), Stream()
+    source, zeros, late = upload(X), upload(0 * X), upload(0 * X)
+    options = {"temperature": 0, "check": False, "cuda_stream": stream.ptr}
+    options["out"] = result = sampler.sample(zeros, **options)
+    call = sampler.prepare("sample", zeros, **options) if prepared else sampler.sample
+    stream.finish()
+
+    logits = Strided(late, stream=producer.ptr)
+    alive = weakref.ref(logits)
+    with stream.held_back():
+        with producer.held_back():
+            producer.copy(late, source)
+            call(logits=logits, **{} if prepared else options)
+            producer.copy(late, zeros)  # it must not overtake the launch
+            del logits
+        lpsd._streams.release_finished()
+        assert alive() is not None
+    producer.finish()
+    assert stream.is_idle()
+    assert np.array_equal(result.tokens.to_host(), X.argmax(axis=1))
+    lpsd.empty_cache()
+    assert alive() is None
+
+
+def test_a_launch_waits_for_the_stream_that_writes_its_logits(stream):
+    sampler, producer, source, late = lpsd.embedded(), Stream(), upload(X), upload(0 * X)
+    options = {"temperature": 0, "check": False, "cuda_stream": stream.ptr}
+    options["out"] = result = sampler.sample(late, **options)
+    later, spare = Stream(), upload(X)
+    with producer.held_back():
+        producer.copy(late, source)
+        sampler.sample(Strided(late, stream=producer.ptr), **options)
+        for _ in range(20):  # time enough for a launch that does not wait
+            later.copy(spare, source)
+            later.finish()
+        assert not stream.is_idle()
+    assert np.array_equal(result.tokens.to_host(), X.argmax(axis=1))
+
+
+def test_a_foreign_array_is_let_go_at_once_after_a_checked_call():
+    logits = Strided(upload(X))
+    alive = weakref.ref(logits)
+    lpsd.embedded().sample(logits)
+    del logits
+    assert alive() is None
+
+
+def test_garbage_collection_leaves_a_capture_valid(gpu, stream):
+    sampler = lpsd.embedded()
+    garbage = [sampler.sample(upload(X)), sampler.empty(4, device="cuda"), sampler]
+    garbage += [gpu.empty(4, device="cuda"), garbage]
+    addresses = [address(array).value for array in (garbage[0].tokens, garbage[1], garbage[3])]
+    with stream.capture():
+        del sampler, garbage
+        gc.collect()
+    assert [_cuda.device_of("freed", freed, 0) for freed in addresses] == [0, 0, 0]
+    lpsd.empty_cache()
+    for freed in addresses:
+        with pytest.raises(lpsd.InvalidArgument, match="no CUDA memory"):
+            _cuda.device_of("freed", freed, 0)
+
+
+def test_logits_that_the_capture_itself_allocates(stream):
+    sampler, source, pooled = lpsd.embedded(), upload(X), c_uint64()
+    options = {"temperature": 0, "seed": 1, "offset": upload([0]), "check": False}
+    options["out"] = result = sampler.sample(upload(0 * X), **options)
+    result.tokens.to_host()
+    with stream.capture() as graph:
+        _cuda.call("cuMemAllocAsync", byref(pooled), c_size_t(X.nbytes), stream.handle)
+        logits = Strided(source, data=(pooled.value, False), stream=stream.ptr)
+        stream.copy(logits, source)
+        sampler.sample(logits, **options)
+        _cuda.call("cuMemFreeAsync", pooled, stream.handle)
+    stream.instantiate(graph)()
+    assert np.array_equal(result.tokens.to_host(), X.argmax(axis=1))
+
+
+def server_options():
+    """On the host: per-slot columns, some of which need scratch memory."""
+    options = {"slots": [2, 0, 3, 1], "temperature": [0.5, 1, 2, 3], "top_k": [0, 9, 0, 50]}
+    options |= {"offset": [0, 1, 2, 3], "history": X.argsort()[:, -3:], "min_p": [0.0] * 4}
+    options |= {"presence_penalty": [2.0, 0, 1, 0], "typical_p": [1, 1, 0.5, 1], "seed": [7] * 4}
+    return {name: np.asarray(value) for name, value in options.items()}
+
+
+def on_device(options):
+    return {name: upload(value) for name, value in options.items()}
+
+
+@pytest.mark.parametrize("named_stream", [False, True])
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_prepared_launch_takes_at_most_four_driver_calls(stream, named_stream, seeded):
+    sampler, x, options = lpsd.embedded(), upload(X), on_device(server_options())
+    options |= {"cuda_stream": stream.ptr} if named_stream else {}
+    options |= {} if seeded else {"seed": None}
+    workspace = upload(np.zeros(sampler.workspace_size("sample", x, **options), np.uint8))
+    call = sampler.prepare("sample", x, upload(MASK), workspace=workspace, **options)
+    count = _cuda._driver().cuStandinCallCount
+    call()
+    before = count()
+    call(3)
+    assert count() - before == (3 if seeded else 4)
+    if seeded:
+        expected = sampler.sample(X, MASK, **server_options()).tokens
+        assert np.array_equal(call.result.tokens.to_host(), expected)
+    stream.finish()
+
+
+def test_a_graph_with_a_workspace_has_many_instances(stream):
+    sampler, x = lpsd.embedded(), upload(X)
+    options = on_device(server_options()) | {"cuda_stream": stream.ptr}
+    size = sampler.workspace_size("sample", x, **options)
+    call = sampler.prepare("sample", x, **options)
+    with stream.capture() as allocating:
+        call()
+    stream.instantiate(allocating)
+    with pytest.raises(lpsd.Error, match="cuGraphInstantiate"):
+        stream.instantiate(allocating)
+
+    half = upload(np.zeros(size // 2, np.uint8))
+    with stream.capture() as graph:
+        call(workspace=half)
+    for replay in [stream.instantiate(graph) for _ in range(2)]:
+        call.result.tokens.copy_from(-1)
+        replay()
+        expected = sampler.sample(X, **server_options()).tokens
+        assert np.array_equal(call.result.tokens.to_host(), expected)
+
+
+def test_a_workspace_changes_no_token_wherever_the_call_runs(gpu):
+    options, workspace = server_options(), upload(np.zeros(1 << 20, np.uint8))
+    expected = gpu.sample(X, **options).tokens
+    assert gpu.workspace_size("sample", X, **options) == 0
+    assert gpu.workspace_size("sample", upload(X), top_k=5) == 0
+    assert (gpu.workspace_size("sample", upload(X), **options) == 0) == gpu._connected
+    for given in (workspace, np.empty(0, np.uint8)):
+        assert np.array_equal(gpu.sample(X, workspace=given, **options).tokens, expected)
+        tokens = gpu.sample(upload(X), workspace=given, **options).tokens
+        assert np.array_equal(tokens.to_host(), expected)
+
+
+def test_a_bad_workspace_is_refused_with_the_cause():
+    sample = functools.partial(lpsd.embedded().sample, upload(X), **server_options())
+    small = upload(np.zeros(64, np.uint8))
+    for workspace, cause in [
+        (small, r"has 64 bytes, but one output needs \d+"),
+        (np.zeros(64, np.uint8), "must be one row of CUDA memory"),
+        (upload(X), "has type f32; it takes u8"),
+        (Strided(small, shape=(32,), strides=(2,)), "expected a dense, writable array"),
+    ]:
+        with pytest.raises(lpsd.InvalidArgument, match=f"^workspace.*{cause}"):
+            sample(workspace=workspace)
+
+
+def test_warming_up(gpu):
+    for device in ("cpu", "cuda", 0):
+        gpu.warm_up(device)
+    with pytest.raises(lpsd.InvalidArgument, match="no GPU 7"):
+        gpu.warm_up("cuda:7")
+    if gpu._connected:
+        with pytest.raises(lpsd.InvalidArgument, match="serves another"):
+            gpu.warm_up("cuda:1")

@@ -57,21 +57,25 @@ static lpsd_code masks_prepare(struct embedded *self, struct embedded_call *own,
                            drafts->place == LPSD_CUDA ? &copy : NULL, call->deadline, fault);
 }
 
-/* Finds the GPU, and refuses what a graph could not replay. */
+/* Finds the GPU, checks it at its first use, and refuses constraints during a capture. */
 static lpsd_code gpu_choose(const struct call *call, struct gpu **gpu, struct fault *fault)
 {
     bool capturing = false;
     lpsd_code code = gpu_of_task(&call->task, gpu, fault);
-    if (code == LPSD_OK && (call->unseeded || call->pins.epoch != 0))
+    if (code == LPSD_OK)
+        code = gpu_warm_up(*gpu, fault);
+    if (code == LPSD_OK && call->pins.epoch != 0)
         code = gpu_stream_is_capturing(*gpu, call->task.args.cuda_stream, &capturing, fault);
     if (code != LPSD_OK || !capturing)
         return code;
-    if (call->unseeded)
-        return fault_set(fault, LPSD_INVALID_ARGUMENT,
-                         "seed is absent while a CUDA graph is being captured, so every replay "
-                         "would repeat one draw; give a seed, and offset in CUDA memory");
     return fault_set(fault, LPSD_INVALID_ARGUMENT,
                      "constraints cannot be part of a CUDA graph; give their masks as a bitmask");
+}
+
+bool embedded_uses_gpu(const lpsd_sampler *sampler, const struct task *task)
+{
+    return sampler->embedded != NULL &&
+           (task->on_device || sampler->embedded->backend == LPSD_BACKEND_CUDA);
 }
 
 static bool task_is_small(const struct task *task)
@@ -83,7 +87,7 @@ static lpsd_code embedded_call_start(struct call *call, struct fault *fault)
 {
     struct embedded *self = call->sampler->embedded;
     struct embedded_call *own = call->embedded;
-    bool on_gpu = call->task.on_device || self->backend == LPSD_BACKEND_CUDA;
+    bool on_gpu = embedded_uses_gpu(call->sampler, &call->task);
 
     if (on_gpu && self->backend == LPSD_BACKEND_CPU)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
@@ -105,7 +109,7 @@ static lpsd_code embedded_call_start(struct call *call, struct fault *fault)
     call->ended = true;
     if (call->task.count == 0)
         return LPSD_OK;
-    return on_gpu ? gpu_launch(gpu, &call->task, call->deadline, fault)
+    return on_gpu ? gpu_launch(gpu, &call->task, call->unseeded, call->deadline, fault)
                   : pool_run(self->pool, &call->task, call->deadline, fault);
 }
 

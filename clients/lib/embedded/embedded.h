@@ -6,4 +6,7 @@
 
 extern const struct sampler_ops embedded_ops;
 
+/* Whether the sampler's embedded side, if it has one, would run the task on a GPU. */
+bool embedded_uses_gpu(const lpsd_sampler *sampler, const struct task *task);
+
 #endif

@@ -8,6 +8,7 @@ array([1])
 
 from . import _native
 from ._breakers import dry_breakers
+from ._buffers import empty_cache
 from ._constraints import Constraint, Tokenizer
 from ._cuda import DeviceArray
 from ._errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "connect",
     "dry_breakers",
     "embedded",
+    "empty_cache",
     "sample",
 ]
 

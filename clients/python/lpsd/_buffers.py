@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, _torch
+from . import _cuda, _native, _streams, _torch
 from ._arrays import BFLOAT16, HOST, DType, View, as_numpy
 from ._columns import is_list, whole
 from ._cuda import DeviceArray
@@ -19,7 +19,7 @@ _BYTE = np.dtype(np.uint8)
 _MOST_DEVICES = 1 << 16
 
 
-def _device_index(device: Any) -> int:
+def device_index(device: Any) -> int:
     text = f"cuda:{device}" if isinstance(device, int) else str(device or "cpu")
     kind, _, index = text.partition(":")
     if text == "cpu":
@@ -45,7 +45,7 @@ def empty(sampler: _native.Handle, shape: Any, dtype: Any, device: Any) -> Any:
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
     sizes = tuple(whole("shape", size) for size in (shape if is_list(shape) else [shape]))
-    element, index = _numpy_dtype(dtype), _device_index(device)
+    element, index = _numpy_dtype(dtype), device_index(device)
     size = prod(sizes) * element.itemsize
     if min(sizes, default=0) < 0 or prod(filter(None, sizes)) * element.itemsize > sys.maxsize:
         raise refusal("shape", shape, "sizes that are not negative and fit in memory")
@@ -54,3 +54,13 @@ def empty(sampler: _native.Handle, shape: Any, dtype: Any, device: Any) -> Any:
         return _torch.wrap(View(owner, address, (size,), _BYTE, None, index), sizes, dtype)
     view = View(owner, address, sizes, element, None, index)
     return as_numpy(view) if index == HOST else DeviceArray(view)
+
+
+def empty_cache() -> None:
+    """Gives back now the CUDA memory that lpsd has freed, and the arrays that it held for launches.
+
+    It waits for each GPU that has freed memory, so no thread may be capturing a graph there.
+    """
+    _streams.release_finished()
+    _cuda.release_retired()
+    _native.empty_cache()

@@ -26,6 +26,7 @@ from ._arrays import (
 from ._errors import InvalidArgument, RowError, refusal
 from ._foreign import as_array, is_array
 from ._results import Filtered
+from ._streams import Loan
 
 R = TypeVar("R")
 
@@ -79,6 +80,7 @@ class Call(Generic[R]):
     failed_result: Filtered | None = None  # for a RowError, where `result` has no statuses
     afterwards: tuple[Callable[[], object], ...] = ()
     kept: object = None  # alive until the call ends
+    loan: Loan | None = None  # alive until its launch has run
 
     def __init__(self, op: str, arguments: dict[str, Any]) -> None:
         self.op = _native.OPS[op]
@@ -95,12 +97,16 @@ class Call(Generic[R]):
 
     def _join(self, view: View) -> None:
         self.uses_cuda = True
-        if view.stream is None or self.stream_named:
-            return
-        if not self.stream_chosen:
+        if view.stream is not None and not (self.stream_named or self.stream_chosen):
             self.stream, self.stream_chosen = view.stream, True
-        elif view.stream != self.stream:
-            _cuda.synchronize(view.device, view.stream)
+        # torch reuses memory in its stream's order, and lpsd's own memory waits for the device.
+        is_tensor = _torch.is_tensor(view.owner)
+        is_own = isinstance(view.owner, _cuda.DeviceArray)
+        if (is_tensor or is_own) and view.stream in (None, self.stream):
+            return
+        self.loan = self.loan or Loan(view.device)
+        # Whoever names a side stream for tensors wants torch's own stream to go on beside it.
+        self.loan.add(view, self.stream, blocks_producer=not (is_tensor and self.stream_named))
 
     def to_host(self, name: str, array: Array) -> NDArray:
         if not isinstance(array, View) or array.device == HOST:
@@ -198,9 +204,15 @@ class Call(Generic[R]):
     def finish(self) -> R:
         for step in self.afterwards:
             step()
-        if self.checked is not None:
-            self._check(self.to_host("status", self.checked))
+        status = None if self.checked is None else self.to_host("status", self.checked)
+        self.hold_arrays()
+        if status is not None:
+            self._check(status)
         return self.result
+
+    def hold_arrays(self) -> None:
+        if self.loan:
+            self.loan.hold(self.stream)
 
     def _check(self, status: NDArray) -> None:
         if status.tobytes() == bytes(status.nbytes):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
-import os
 import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -19,7 +19,13 @@ from ._errors import Error, InvalidArgument, NoMemory, Unsupported
 
 LEGACY_STREAM = 1  # how the array interfaces spell stream 0
 _POINTER_DEVICE_ORDINAL = 9
+_CAPTURE_RELAXED = 2
 _OUT_OF_MEMORY = 2
+_NOT_READY = 600
+
+# The (device, address) of each allocation that is no longer used. Freeing one would ruin a graph's
+# capture, and the garbage collector may run in the middle of one.
+_retired: collections.deque[tuple[int, c_uint64]] = collections.deque()
 
 
 @functools.cache
@@ -33,46 +39,65 @@ def _driver() -> ctypes.CDLL:
     return driver
 
 
-def _call(function: str, *arguments: Any) -> None:
+def call(function: str, *arguments: Any) -> None:
     if code := getattr(_driver(), function)(*arguments):
         kind = NoMemory if code == _OUT_OF_MEMORY else Error
         raise kind(f"{function} gave CUDA error {code}")
 
 
+def is_done(query: str, handle: c_void_p) -> bool:
+    """Asks about an event or a stream. After a fatal error, nothing more will run."""
+    return bool(getattr(_driver(), query)(handle) != _NOT_READY)
+
+
 @functools.cache
 def _primary_context(device: int) -> c_void_p:
     handle, context = c_int(), c_void_p()
-    _call("cuDeviceGet", byref(handle), device)
-    _call("cuDevicePrimaryCtxRetain", byref(context), handle)
+    call("cuDeviceGet", byref(handle), device)
+    call("cuDevicePrimaryCtxRetain", byref(context), handle)
     return context
 
 
 @contextlib.contextmanager
-def _current(device: int) -> Iterator[None]:
-    _call("cuCtxPushCurrent_v2", _primary_context(device))
+def current(device: int) -> Iterator[None]:
+    """Makes the device's context current, in the mode that spares other threads' captures."""
+    mode = c_int(_CAPTURE_RELAXED)
+    call("cuCtxPushCurrent_v2", _primary_context(device))
+    _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:
         yield
     finally:
-        _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+        _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+        call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
 
-def device_of(name: str, address: int) -> int:
-    device = c_int()
-    if _driver().cuPointerGetAttribute(byref(device), _POINTER_DEVICE_ORDINAL, c_uint64(address)):
-        raise InvalidArgument(f"{name} points at {address:#x}, which is no CUDA memory")
+def _device_of_stream(stream: int) -> int:
+    context, device = c_void_p(), c_int()
+    call("cuStreamGetCtx", c_void_p(stream), byref(context))
+    call("cuCtxPushCurrent_v2", context)
+    try:
+        call("cuCtxGetDevice", byref(device))
+    finally:
+        call("cuCtxPopCurrent_v2", byref(context))
     return device.value
 
 
-def synchronize(device: int, stream: int) -> None:
-    with _current(device):
-        _call("cuStreamSynchronize", c_void_p(stream))
+def device_of(name: str, address: int, stream: int) -> int:
+    device = c_int()
+    if not _driver().cuPointerGetAttribute(
+        byref(device), _POINTER_DEVICE_ORDINAL, c_uint64(address)
+    ):
+        return device.value
+    if is_capturing(stream):  # what a capture allocates has an address, but no memory yet
+        return _device_of_stream(stream)
+    raise InvalidArgument(f"{name} points at {address:#x}, which is no CUDA memory")
 
 
 def is_capturing(stream: int) -> bool:
     if not stream:
         return False  # the default stream cannot be captured
     status = c_int()
-    _call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    call("cuStreamIsCapturing", c_void_p(stream), byref(status))
     return status.value != 0
 
 
@@ -87,27 +112,30 @@ def download(view: View, stream: int) -> NDArray:
         reach = [(count - 1) * stride for count, stride in zip(view.shape, view.strides)]
         before, size = -sum(r for r in reach if r < 0), sum(map(abs, reach)) + item
     raw = np.empty(size, np.uint8)
-    with _current(view.device):
+    with current(view.device):
         target, source = c_void_p(raw.ctypes.data), c_uint64(view.address - before)
-        _call("cuMemcpyDtoHAsync_v2", target, source, c_size_t(size), c_void_p(stream))
-        _call("cuStreamSynchronize", c_void_p(stream))
+        call("cuMemcpyDtoHAsync_v2", target, source, c_size_t(size), c_void_p(stream))
+        call("cuStreamSynchronize", c_void_p(stream))
     return np.ndarray(view.shape, view.dtype, raw.data, before, view.strides)
+
+
+def release_retired() -> None:
+    with contextlib.suppress(IndexError):  # the last one is gone, perhaps to another thread
+        while True:
+            device, address = _retired.popleft()
+            # After a fatal error the memory is gone anyway.
+            with contextlib.suppress(Error), current(device):
+                call("cuMemFree_v2", address)
 
 
 class _Allocation:
     def __init__(self, device: int, size: int) -> None:
+        release_retired()
         address = c_uint64()
-        with _current(device):
-            _call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+        with current(device):
+            call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
         self.address = address.value
-        weakref.finalize(self, self._free, device, address, os.getpid()).atexit = False
-
-    @staticmethod
-    def _free(device: int, address: c_uint64, pid: int) -> None:
-        # A forked child has no context, and after a fatal error the memory is gone anyway.
-        if pid == os.getpid():
-            with contextlib.suppress(Error), _current(device):
-                _call("cuMemFree_v2", address)
+        weakref.finalize(self, _retired.append, (device, address)).atexit = False
 
 
 def allocate(shape: Shape, dtype: DType, device: int, stream: int) -> View:
@@ -141,9 +169,9 @@ class DeviceArray:
         staged[...] = values
         target, source = c_uint64(self._view.address), c_void_p(staged.ctypes.data)
         stream = c_void_p(self._view.stream)
-        with _current(self.device):
-            _call("cuMemcpyHtoDAsync_v2", target, source, c_size_t(staged.nbytes), stream)
-            _call("cuStreamSynchronize", stream)
+        with current(self.device):
+            call("cuMemcpyHtoDAsync_v2", target, source, c_size_t(staged.nbytes), stream)
+            call("cuStreamSynchronize", stream)
 
     def __reduce__(self) -> Any:
         """A pickle or a copy is a NumPy array: the address means nothing without its owner."""

@@ -11,6 +11,8 @@ from . import _cuda, _native, _torch
 from ._arrays import BFLOAT16, HOST, Array, View
 from ._errors import InvalidArgument, refusal
 
+_STREAM_VERSION = 3  # of __cuda_array_interface__
+
 # DLPack's device types and type codes.
 _DLPACK_HOST = (1, 3)  # plain and pinned
 _DLPACK_CUDA = (2, 13)  # plain and managed
@@ -18,17 +20,19 @@ _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
 _DLPACK_BFLOAT16 = (4, 16)
 
 
-def _from_cuda_interface(name: str, value: Any, interface: dict[str, Any]) -> View:
+def _from_cuda_interface(name: str, value: Any, interface: dict[str, Any], stream: int) -> View:
     address, readonly = interface["data"]
     if interface.get("mask") is not None:
         raise InvalidArgument(f"{name} is a masked array; pass its mask as a bitmask")
     strides = interface.get("strides")
-    device = _cuda.device_of(name, address) if address else _torch.current_device()
+    producer = interface.get("stream")
+    producer = 0 if producer == _cuda.LEGACY_STREAM else producer
+    device = (
+        _cuda.device_of(name, address, producer or stream) if address else _torch.current_device()
+    )
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     view = View(value, address or 0, shape, dtype, strides and tuple(strides), device)
-    view.readonly = readonly
-    stream = interface.get("stream")
-    view.stream = 0 if stream == _cuda.LEGACY_STREAM else stream
+    view.readonly, view.stream = readonly, producer
     return view
 
 
@@ -73,10 +77,15 @@ def as_array(name: str, value: Any, stream: int) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgument(f"{name} is a masked array; pass its mask as a bitmask")
     if not isinstance(value, np.ndarray):
-        if interface := getattr(value, "__cuda_array_interface__", None):
-            return _from_cuda_interface(name, value, interface)
-        if hasattr(value, "__dlpack__"):
-            return _from_dlpack(name, value, stream)
+        interface = getattr(value, "__cuda_array_interface__", None)
+        has_dlpack = hasattr(value, "__dlpack__")
+        # An older interface, such as JAX's, cannot say on which stream the array is being written.
+        if interface and (interface.get("version", 0) >= _STREAM_VERSION or not has_dlpack):
+            return _from_cuda_interface(name, value, interface, stream)
+        if has_dlpack:
+            view = _from_dlpack(name, value, stream)
+            view.readonly |= bool(interface and interface["data"][1])  # older capsules cannot say
+            return view
     try:
         found = np.asarray(value)
     except (TypeError, ValueError):

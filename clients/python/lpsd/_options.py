@@ -11,6 +11,7 @@ class CallOptions(TypedDict, total=False):
     constraints: Any
     timeout: float | None
     cuda_stream: Any
+    workspace: Any
 
 
 class MaskOptions(CallOptions, total=False):
@@ -117,6 +118,7 @@ class MoreOptions(Rules, DrawOptions, total=False):
 
     token_ids: Any
     entropy: bool
+    workspace: Any
 
 
 class Shared(CallOptions, Rules, total=False):

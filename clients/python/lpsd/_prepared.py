@@ -79,7 +79,7 @@ class PreparedCall(_native.Prepared, Generic[R]):
     def _convert(self, given: dict[str, Any], stream: int) -> tuple[dict[str, Any], int, int, Any]:
         """Turns a run's rarer values into numbers, NumPy arrays and layouts.
 
-        It also gives the run's stream, its timeout, and an object to keep alive during it.
+        It also gives the run's stream, its timeout, and a Call that holds the values' memory.
         """
         call: Call[Any] = Call(self._op, {})
         call.logits, call.stream, call.stream_chosen = self._call.logits, stream, True
@@ -130,12 +130,19 @@ class PreparedCall(_native.Prepared, Generic[R]):
         raise TypeError("a prepared call holds addresses, so it cannot be copied or pickled")
 
 
-def prepare(
+def fixed_call(
     sampler: Sampler, op: str, arguments: tuple[Any, ...], options: dict[str, Any]
-) -> PreparedCall[Any]:
+) -> Call[Any]:
     _columns.choice("op", op, _native.OPS)
     operation, fixed = getattr(_operations, op), {_steps.FIXED: True}
     call: Call[Any] = operation(sampler, *arguments, **options, **fixed)
+    return call
+
+
+def prepare(
+    sampler: Sampler, op: str, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> PreparedCall[Any]:
+    call = fixed_call(sampler, op, arguments, options)
     if "check" not in options and on_device(call.logits):
         call.checked = None
     return PreparedCall(sampler, op, call)

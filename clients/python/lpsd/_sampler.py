@@ -118,6 +118,19 @@ class Sampler:
         """
         return _prepared.prepare(self, op, arguments, options)
 
+    def workspace_size(self, op: str, /, *arguments: Any, **options: Any) -> int:
+        """The bytes of `workspace` past which `prepare`'s call with these arguments gains nothing.
+
+        It is 0 if the call would use none, as on the CPU. A smaller workspace keeps fewer outputs
+        in flight, and the least is the size for one output.
+        """
+        call = _prepared.fixed_call(self, op, arguments, options)
+        return _native.workspace_size(*self._run_arguments(call))
+
+    def warm_up(self, device: Any = "cuda") -> None:
+        """Does now what the first call on that device would, such as checking its kernels."""
+        interruptibly(_native.warm_up, self._handle, _buffers.device_index(device))
+
     @functools.cached_property
     def _waiters(self) -> Waiters:
         from ._waiting import Waiters  # asyncio is slow to import

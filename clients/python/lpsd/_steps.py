@@ -11,7 +11,18 @@ import numpy as np
 
 from . import _chains, _columns, _constraints, _cuda, _lists, _native, _tables, _torch
 from ._arguments import ARGUMENTS
-from ._arrays import FLOAT32, INT32, INT64, Array, Shape, View, as_numpy, on_device
+from ._arrays import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    Shape,
+    View,
+    as_numpy,
+    is_writable,
+    on_device,
+    table,
+)
 from ._call import Call
 from ._errors import InvalidArgument, refusal
 from ._results import Result, Scores, Verification
@@ -108,6 +119,13 @@ def _put_index(call: Call[Any], name: str, value: Any, positions: int) -> None:
         call.arguments[name] = (source, kind, call.count, positions, stride // (call.count or 1))
 
 
+def _put_workspace(call: Call[Any], workspace: Any) -> None:
+    array = call.take("workspace", workspace)
+    if not (is_writable(array) and (found := table(array, 0))):
+        raise refusal("workspace", workspace, "a dense, writable array of uint8")
+    call.arguments["workspace"] = found
+
+
 def _put_special(
     sampler: _native.Handle, call: Call[Any], special: dict[str, Any], width: int
 ) -> None:
@@ -117,6 +135,8 @@ def _put_special(
     _lists.put(call, special)
     if special.get("state") is not None:
         call.arguments["state"] = _chains.state_table(call, special["state"])
+    if special.get("workspace") is not None:
+        _put_workspace(call, special["workspace"])
     if special.get("constraints") is not None:
         _constraints.put(sampler, call, special["constraints"])
     if not special.get("commit", True):

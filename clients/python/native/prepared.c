@@ -19,6 +19,8 @@ struct prepared {
 struct run {
     struct call call;
     int tensor_device;
+    bool names_stream;   /* the run does, or the prepared call */
+    PyObject *holder;    /* the Call in `converted`; borrowed */
     PyObject *rare;      /* {name: value} of the keywords that Python must convert */
     PyObject *converted; /* what Python made of them, which keeps their memory alive */
     PyObject *written;   /* a list of the run's own tensors that lpsd writes */
@@ -26,7 +28,10 @@ struct run {
     uint16_t drops[ARGUMENT_COUNT]; /* the arguments that are None */
 };
 
-#define NAME_MAP(X) X(result) X(logits) X(_stream) X(_convert) X(_after) X(_host_status) X(_fail)
+#define NAME_MAP(X)                                                                          \
+    X(result)                                                                                \
+    X(logits) X(cuda_stream) X(_stream) X(_convert) X(hold_arrays) X(_after) X(_host_status) \
+        X(_fail)
 static struct {
 #define NAME_FIELD(name) PyObject *name;
     NAME_MAP(NAME_FIELD)
@@ -105,8 +110,11 @@ static int keyword_put(struct run *run, PyObject *name, PyObject *value, PyObjec
         return 1;
     struct layout layout;
     if (converted && PyTuple_CheckExact(value) ? layout_read_tuple(&layout, value)
-                                               : layout_read(&layout, value))
-        return array_put(run, id, &layout, value, keywords) < 0 ? -1 : 1;
+                                               : layout_read(&layout, value)) {
+        /* Python orders and holds a tensor that a stream other than torch's may read. */
+        bool lent = run->names_stream && layout.tensor && layout.device != LPSD_DEVICE_HOST;
+        return array_put(run, id, &layout, value, keywords) < 0 ? -1 : !lent;
+    }
     return PyErr_Occurred() ? -1 : 0;
 }
 
@@ -143,10 +151,10 @@ static int rare_put(PyObject *self, struct run *run, PyObject *keywords)
     run->converted =
         stream ? PyObject_CallMethodObjArgs(self, names._convert, run->rare, stream, NULL) : NULL;
     Py_XDECREF(stream);
-    PyObject *values, *kept, *name, *value;
+    PyObject *values, *name, *value;
     unsigned long long timeout_ns;
     if (!run->converted || !PyArg_ParseTuple(run->converted, "O!OKO", &PyDict_Type, &values,
-                                             &stream, &timeout_ns, &kept))
+                                             &stream, &timeout_ns, &run->holder))
         return -1;
     batch->cuda_stream = PyLong_AsVoidPtr(stream);
     batch->timeout_ns = timeout_ns ? timeout_ns : batch->timeout_ns;
@@ -163,6 +171,8 @@ static int rare_put(PyObject *self, struct run *run, PyObject *keywords)
 
 static int run_fill(struct prepared *self, struct run *run, Py_ssize_t count, PyObject *keywords)
 {
+    PyObject *stream = keywords ? PyDict_GetItem(keywords, names.cuda_stream) : NULL;
+    run->names_stream = self->keeps_stream || (stream && stream != Py_None);
     if (keywords_put(run, keywords) < 0)
         return -1;
     bool follows = run->tensor_device != LPSD_DEVICE_HOST && !self->keeps_stream;
@@ -203,6 +213,11 @@ static int run_check(PyObject *self, struct run *run, PyObject *keywords)
 static PyObject *run_finish(struct prepared *prepared, struct run *run, PyObject *keywords)
 {
     PyObject *self = (PyObject *)prepared;
+    if (run->holder) {
+        Py_XDECREF(PyObject_CallMethodObjArgs(run->holder, names.hold_arrays, NULL));
+        if (PyErr_Occurred())
+            return NULL;
+    }
     if (prepared->needs_after || run->written) {
         /* A NULL list ends the arguments early, and the method has a default for it. */
         PyObject *none = PyObject_CallMethodObjArgs(self, names._after, run->written, NULL);

@@ -115,6 +115,35 @@ static PyObject *sampler_alloc(PyObject *Py_UNUSED(module), PyObject *args)
                          handle_new_buffer(data, (size_t)bytes, handle));
 }
 
+static PyObject *sampler_warm_up(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    lpsd_sampler *sampler;
+    int device;
+    if (!PyArg_ParseTuple(args, "O&i", handle_to_sampler, &sampler, &device))
+        return NULL;
+    lpsd_code code;
+    WITHOUT_GIL(code = lpsd_warm_up(sampler, device));
+    return error_or_none(code);
+}
+
+static PyObject *sampler_workspace_size(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct call call;
+    if (call_parse(&call, args) < 0)
+        return NULL;
+    size_t bytes;
+    lpsd_code code;
+    WITHOUT_GIL(code = lpsd_workspace_size(call.sampler, call.op, &call.batch, &bytes));
+    return code == LPSD_OK ? PyLong_FromSize_t(bytes) : error_raise(code);
+}
+
+static PyObject *samplers_empty_cache(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    lpsd_code code;
+    WITHOUT_GIL(code = lpsd_empty_cache());
+    return error_or_none(code);
+}
+
 PyMethodDef SAMPLER_FUNCTIONS[] = {
     {"connect", sampler_connect, METH_VARARGS, NULL},
     {"embedded", sampler_embedded, METH_VARARGS, NULL},
@@ -125,5 +154,8 @@ PyMethodDef SAMPLER_FUNCTIONS[] = {
     {"fallback_state", sampler_fallback_state, METH_O, NULL},
     {"descriptor", sampler_descriptor, METH_O, NULL},
     {"alloc", sampler_alloc, METH_VARARGS, NULL},
+    {"warm_up", sampler_warm_up, METH_VARARGS, NULL},
+    {"workspace_size", sampler_workspace_size, METH_VARARGS, NULL},
+    {"empty_cache", samplers_empty_cache, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

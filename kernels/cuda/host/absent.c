@@ -21,6 +21,7 @@ static lpsd_code refuse(struct fault *fault)
 REFUSED(gpu_open, const char *device, struct gpu **gpu)
 REFUSED(gpu_shared, int index, struct gpu **gpu)
 REFUSED(gpu_self_check, struct gpu *gpu)
+REFUSED(gpu_warm_up, struct gpu *gpu)
 REFUSED(gpu_of_task, const struct task *task, struct gpu **gpu)
 REFUSED(gpu_memory_new, struct gpu *gpu, size_t bytes, struct gpu_memory **memory)
 REFUSED(gpu_memory_export, struct gpu_memory *memory, struct gpu_share *share)
@@ -34,7 +35,8 @@ REFUSED(gpu_copy, struct gpu *gpu, const lpsd_array *to, const lpsd_array *from,
 REFUSED(gpu_stream_follow, struct gpu_event *event, void *stream)
 REFUSED(gpu_stream_finish, struct gpu *gpu, void *stream, uint64_t deadline)
 REFUSED(gpu_stream_is_capturing, struct gpu *gpu, void *stream, bool *capturing)
-REFUSED(gpu_launch, struct gpu *gpu, const struct task *task, uint64_t deadline)
+REFUSED(gpu_launch, struct gpu *gpu, const struct task *task, bool unseeded, uint64_t deadline)
+REFUSED(gpu_workspace_size, struct gpu *gpu, const struct task *task, size_t *bytes)
 
 void gpu_close(struct gpu *gpu) {}
 
@@ -66,6 +68,11 @@ size_t gpu_memory_size(const struct gpu_memory *memory)
 }
 
 void gpu_memory_free(struct gpu_memory *memory) {}
+
+lpsd_code gpu_empty_cache(struct fault *fault)
+{
+    return LPSD_OK;
+}
 
 const uint8_t *gpu_event_handle(const struct gpu_event *event)
 {

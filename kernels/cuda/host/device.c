@@ -15,7 +15,10 @@ static bool context_is_broken(const struct gpu *gpu)
 {
     if (!gpu->stream)
         return false;
+    struct visit query = {0};
+    device_relax(&query);
     CUresult result = driver.cuStreamQuery(gpu->stream);
+    device_leave(&query);
     return result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY;
 }
 
@@ -52,24 +55,37 @@ lpsd_code device_check(struct gpu *gpu, const char *call, CUresult result, struc
     return report_loss(&cause, fault);
 }
 
-lpsd_code device_enter(struct gpu *gpu, struct visit *visit, struct fault *fault)
+lpsd_code device_enter_to_launch(struct gpu *gpu, struct visit *visit, struct fault *fault)
 {
     if (gpu->lost)
         return report_loss(&gpu->loss, fault);
-    lpsd_code code = DEVICE_CALL(gpu, fault, cuCtxPushCurrent, gpu->context);
-    if (code)
-        return code;
-    /* Otherwise an allocation or a query here would ruin a capture in any thread of the caller. */
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    *visit = (struct visit){.pushed = current != gpu->context};
+    return visit->pushed ? DEVICE_CALL(gpu, fault, cuCtxPushCurrent, gpu->context) : LPSD_OK;
+}
+
+void device_relax(struct visit *visit)
+{
+    visit->relaxed = true;
     visit->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    return LPSD_OK;
+}
+
+lpsd_code device_enter(struct gpu *gpu, struct visit *visit, struct fault *fault)
+{
+    lpsd_code code = device_enter_to_launch(gpu, visit, fault);
+    if (!code)
+        device_relax(visit);
+    return code;
 }
 
 void device_leave(struct visit *visit)
 {
-    CUcontext context;
-    driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    driver.cuCtxPopCurrent(&context);
+    if (visit->relaxed)
+        driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    if (visit->pushed)
+        driver.cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
 int device_attribute(const struct gpu *gpu, CUdevice_attribute attribute)

@@ -14,6 +14,7 @@ _Static_assert(sizeof(CUipcMemHandle) == GPU_HANDLE_SIZE, "a handle fills its fi
 
 struct gpu_memory {
     struct gpu *gpu;
+    struct gpu_memory *next; /* among the retired */
     enum gpu_share_kind kind;
     bool imported;
     CUdeviceptr address;
@@ -102,7 +103,7 @@ static lpsd_code choose_kind(const struct gpu *gpu, enum gpu_share_kind *kind, s
     return LPSD_OK;
 }
 
-static lpsd_code allocate(struct gpu_memory *memory, struct fault *fault)
+static lpsd_code create(struct gpu_memory *memory, struct fault *fault)
 {
     struct gpu *gpu = memory->gpu;
     if (memory->kind == GPU_SHARE_HANDLE) {
@@ -115,6 +116,55 @@ static lpsd_code allocate(struct gpu_memory *memory, struct fault *fault)
         return fault->code;
     memory->allocated = true;
     return map_allocation(memory, fault);
+}
+
+/* Unmapping does not wait for the owner's kernels, and waiting for the device ruins any thread's
+ * capture. The driver cannot be asked whether there is one, so a free, which a garbage collector
+ * may start at any time, only puts the memory on this list. */
+static void retire(struct gpu_memory *memory)
+{
+    struct gpu *gpu = memory->gpu;
+    pthread_mutex_lock(&gpu->lock);
+    memory->next = gpu->retired;
+    gpu->retired = memory;
+    gpu->retired_bytes += memory->size;
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+lpsd_code device_release_retired(struct gpu *gpu, struct fault *fault)
+{
+    pthread_mutex_lock(&gpu->lock);
+    struct gpu_memory *memory = gpu->retired;
+    gpu->retired = NULL;
+    gpu->retired_bytes = 0;
+    pthread_mutex_unlock(&gpu->lock);
+
+    lpsd_code code =
+        memory ? device_check(gpu, "cuCtxSynchronize", driver.cuCtxSynchronize(), fault) : LPSD_OK;
+    for (struct gpu_memory *next; memory; memory = next) {
+        next = memory->next;
+        if (code) {
+            retire(memory);
+        } else {
+            release(memory);
+            free(memory);
+        }
+    }
+    return code;
+}
+
+static lpsd_code allocate(struct gpu_memory *memory, struct fault *fault)
+{
+    struct gpu *gpu = memory->gpu;
+    pthread_mutex_lock(&gpu->lock);
+    size_t retired_bytes = gpu->retired_bytes;
+    pthread_mutex_unlock(&gpu->lock);
+    if (retired_bytes < GPU_RETIRED_LIMIT) {
+        lpsd_code code = create(memory, fault);
+        if (code != LPSD_NO_MEMORY || !retired_bytes || memory->allocated)
+            return code;
+    }
+    return device_release_retired(gpu, fault) ? fault->code : create(memory, fault);
 }
 
 lpsd_code gpu_memory_export(struct gpu_memory *memory, struct gpu_share *share, struct fault *fault)
@@ -152,8 +202,17 @@ static lpsd_code refuse(const struct gpu_share *share, const char *reason, struc
                      share->size, reason, cause.message);
 }
 
-static lpsd_code check_holder(const struct gpu *gpu, int index, struct fault *fault)
+/* This asks about the mapped address, as about any other of this process. No document says whose
+ * numbering of the GPUs an imported allocation's own properties use. */
+static lpsd_code check_holder(const struct gpu_memory *memory, const struct gpu_share *share,
+                              struct fault *fault)
 {
+    struct gpu *gpu = memory->gpu;
+    int index = -1;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    void *value = &index;
+    if (DEVICE_CALL(gpu, fault, cuPointerGetAttributes, 1, &attribute, &value, memory->address))
+        return refuse(share, "cannot be located", fault);
     if (index == gpu->info.index)
         return LPSD_OK;
     return fault_set(fault, LPSD_INVALID_ARGUMENT, "the CUDA region does not lie on %s",
@@ -174,18 +233,14 @@ static lpsd_code import_handle(struct gpu_memory *memory, const struct gpu_share
 
     CUdeviceptr base = 0;
     size_t size = 0;
-    int index = -1;
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-    void *value = &index;
-    if (DEVICE_CALL(gpu, fault, cuMemGetAddressRange, &base, &size, address) ||
-        DEVICE_CALL(gpu, fault, cuPointerGetAttributes, 1, &attribute, &value, address))
+    if (DEVICE_CALL(gpu, fault, cuMemGetAddressRange, &base, &size, address))
         return refuse(share, "cannot be measured", fault);
     size -= address - base;
     if (size < share->size)
         return fault_set(fault, LPSD_INVALID_ARGUMENT,
                          "the CUDA region's size is given as %" PRIu64 ", but it holds %zu bytes",
                          share->size, size);
-    return check_holder(gpu, index, fault);
+    return check_holder(memory, share, fault);
 }
 
 static lpsd_code import_descriptor(struct gpu_memory *memory, const struct gpu_share *share,
@@ -201,17 +256,11 @@ static lpsd_code import_descriptor(struct gpu_memory *memory, const struct gpu_s
         return refuse(share, "has a descriptor that is not of GPU memory", fault);
     memory->allocated = true;
 
-    CUmemAllocationProp properties = {0};
-    if (DEVICE_CALL(gpu, fault, cuMemGetAllocationPropertiesFromHandle, &properties,
-                    memory->allocation))
-        return refuse(share, "cannot be located", fault);
-    bool on_gpu = properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    if (check_holder(gpu, on_gpu ? properties.location.id : -1, fault) ||
-        round_to_granularity(memory, fault))
+    if (round_to_granularity(memory, fault))
         return fault->code;
     if (map_allocation(memory, fault))
         return refuse(share, "does not match its allocation", fault);
-    return LPSD_OK;
+    return check_holder(memory, share, fault);
 }
 
 /* ---- Both ---- */
@@ -287,13 +336,14 @@ size_t gpu_memory_size(const struct gpu_memory *memory)
 
 void gpu_memory_free(struct gpu_memory *memory)
 {
+    if (memory && !memory->imported) {
+        retire(memory);
+        return;
+    }
     struct visit visit;
     struct fault ignored;
     if (memory && !device_enter(memory->gpu, &visit, &ignored)) {
-        /* Unmapping does not wait for the owner's kernels, which may still use the memory. Any
-         * thread's capture makes the wait fail, and then a leak is better than a fatal error. */
-        if (memory->imported || driver.cuCtxSynchronize() == CUDA_SUCCESS)
-            release(memory);
+        release(memory);
         device_leave(&visit);
     }
     free(memory);

@@ -148,8 +148,7 @@ static lpsd_code launch_with_scratch(struct gpu *gpu, struct launch_plan *plan, 
     CUmemoryPool pool = gpu->module->scratch;
     if (!pool)
         return fault_set(fault, LPSD_UNSUPPORTED,
-                         "biases, penalties and stop ids need memory pools, which %s lacks",
-                         gpu->info.name);
+                         "%s has no memory pools, so this call needs a workspace", gpu->info.name);
     CUdeviceptr scratch = 0;
     if (DEVICE_CALL(gpu, fault, cuMemAllocFromPoolAsync, &scratch, plan->scratch_bytes, pool,
                     stream))
@@ -160,18 +159,43 @@ static lpsd_code launch_with_scratch(struct gpu *gpu, struct launch_plan *plan, 
     return code;
 }
 
-lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
-                        CUdeviceptr device_jobs, CUstream stream, struct fault *fault)
+static void plan_for(const struct gpu *gpu, struct launch_plan *plan, const struct plan_job *jobs,
+                     uint32_t count, size_t scratch_limit)
 {
     struct plan_device limits = gpu->module->limits;
     limits.force_threads = gpu->force_threads;
     limits.force_cluster = gpu->force_cluster;
+    limits.scratch_limit = scratch_limit;
+    plan_make(plan, &limits, jobs, count);
+}
+
+size_t module_scratch_size(const struct gpu *gpu, const struct plan_job *job)
+{
     struct launch_plan plan;
-    plan_make(&plan, &limits, jobs, count);
+    plan_for(gpu, &plan, job, 1, 0);
+    return plan.scratch_bytes;
+}
+
+lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
+                        CUdeviceptr device_jobs, const lpsd_array *workspace, CUstream stream,
+                        struct fault *fault)
+{
+    size_t room = workspace && workspace->place == LPSD_CUDA ? array_span(workspace) : 0;
+    struct launch_plan plan;
+    plan_for(gpu, &plan, jobs, count, room);
     if (!plan.blocks)
         return LPSD_OK;
+    if (room && plan.scratch_bytes > room)
+        return fault_set(fault, LPSD_INVALID_ARGUMENT,
+                         "workspace has %zu bytes, but one output needs %zu", room,
+                         plan.scratch_bytes);
     plan.params.jobs = device_jobs;
-    if (plan.scratch_bytes)
-        return launch_with_scratch(gpu, &plan, stream, fault);
-    return launch(gpu, &plan, stream, fault);
+    plan.params.scratch = room ? driver_address(workspace->data) : 0;
+    if (room || !plan.scratch_bytes)
+        return launch(gpu, &plan, stream, fault);
+    struct visit allocation = {0};
+    device_relax(&allocation);
+    lpsd_code code = launch_with_scratch(gpu, &plan, stream, fault);
+    device_leave(&allocation);
+    return code;
 }

@@ -12,8 +12,12 @@ extern __attribute__((visibility("hidden"))) const char image_bytes[];
 lpsd_code module_enter(struct gpu *gpu, struct visit *visit, struct fault *fault);
 void module_free(struct module *module);
 
-/* Launches jobs whose arrays the GPU can reach. Several must also lie packed at `device_jobs`. */
+/* Launches jobs whose arrays the GPU can reach. Several must also lie packed at `device_jobs`.
+ * Scratch comes from the pool if `workspace` is NULL or empty. */
 lpsd_code module_launch(struct gpu *gpu, const struct plan_job *jobs, uint32_t count,
-                        CUdeviceptr device_jobs, CUstream stream, struct fault *fault);
+                        CUdeviceptr device_jobs, const lpsd_array *workspace, CUstream stream,
+                        struct fault *fault);
+
+size_t module_scratch_size(const struct gpu *gpu, const struct plan_job *job);
 
 #endif

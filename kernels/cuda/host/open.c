@@ -9,6 +9,8 @@
 #define MAX_GPUS 64
 #define UUID_PREFIX_SIZE 4
 
+static struct gpu *_Atomic shared[MAX_GPUS];
+
 static lpsd_code identify(struct gpu *gpu, int index, struct fault *fault)
 {
     int count = 0;
@@ -104,6 +106,7 @@ static lpsd_code open_by_index(int index, struct gpu **opened, struct fault *fau
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fault_set(fault, LPSD_NO_MEMORY, "no memory to open a GPU");
+    pthread_mutex_init(&gpu->check_lock, NULL);
     pthread_mutex_init(&gpu->lock, NULL);
     thread_cond_init(&gpu->stage_returned);
     lpsd_code code = identify(gpu, index, fault);
@@ -140,6 +143,7 @@ void gpu_close(struct gpu *gpu)
     if (!gpu)
         return;
     bool entered = gpu->context && !driver.cuCtxPushCurrent(gpu->context);
+    device_release_retired(gpu, &(struct fault){0});
     stage_free_all(gpu);
     module_free(gpu->module);
     if (gpu->stream)
@@ -150,12 +154,12 @@ void gpu_close(struct gpu *gpu)
         driver.cuDevicePrimaryCtxRelease(gpu->device);
     pthread_cond_destroy(&gpu->stage_returned);
     pthread_mutex_destroy(&gpu->lock);
+    pthread_mutex_destroy(&gpu->check_lock);
     free(gpu);
 }
 
 lpsd_code gpu_shared(int index, struct gpu **gpu, struct fault *fault)
 {
-    static struct gpu *_Atomic shared[MAX_GPUS];
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
     if (index < 0 || index >= MAX_GPUS)
@@ -168,6 +172,30 @@ lpsd_code gpu_shared(int index, struct gpu **gpu, struct fault *fault)
     lpsd_code code = *gpu ? LPSD_OK : open_by_index(index, gpu, fault);
     shared[index] = *gpu;
     pthread_mutex_unlock(&lock);
+    return code;
+}
+
+struct gpu *device_of_context(CUcontext context)
+{
+    for (int index = 0; index < MAX_GPUS; index++)
+        if (shared[index] && shared[index]->context == context)
+            return shared[index];
+    return NULL;
+}
+
+lpsd_code gpu_empty_cache(struct fault *fault)
+{
+    lpsd_code code = LPSD_OK;
+    for (int index = 0; index < MAX_GPUS && !code; index++) {
+        struct gpu *gpu = shared[index];
+        struct visit visit;
+        if (!gpu)
+            continue;
+        if (device_enter(gpu, &visit, fault))
+            return fault->code;
+        code = device_release_retired(gpu, fault);
+        device_leave(&visit);
+    }
     return code;
 }
 

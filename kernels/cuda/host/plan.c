@@ -47,6 +47,13 @@ static size_t task_slot_bytes(const struct task *task)
     return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
 }
 
+static uint32_t slots_in_limit(const struct plan_device *device, size_t slot_bytes)
+{
+    size_t limit = device->scratch_limit;
+    size_t slots = (limit && limit < PLAN_MAX_SCRATCH ? limit : PLAN_MAX_SCRATCH) / slot_bytes;
+    return slots ? (uint32_t)slots : 1;
+}
+
 /* A cluster must fit into one group of multiprocessors, which wastes some of them, so clusters are
  * given only three quarters of the places for paired blocks. */
 static uint32_t cluster_size_pick(const struct plan_device *device, uint32_t clusters,
@@ -93,7 +100,7 @@ void plan_make(struct launch_plan *plan, const struct plan_device *device,
     uint32_t clusters =
         min_u32(params->outputs, device->multiprocessors * MAX_CLUSTERS_PER_MULTIPROCESSOR);
     if (params->slot_bytes)
-        clusters = min_u32(clusters, (uint32_t)(PLAN_MAX_SCRATCH / params->slot_bytes));
+        clusters = min_u32(clusters, slots_in_limit(device, params->slot_bytes));
     plan->cluster = cluster_size_pick(device, clusters, vocab);
     plan->threads = threads_pick(device, clusters, plan->cluster, vocab);
     plan->blocks = clusters * plan->cluster;

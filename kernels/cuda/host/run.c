@@ -8,6 +8,7 @@
 struct run {
     struct gpu *gpu;
     CUstream stream;
+    const lpsd_array *workspace; /* never a daemon's client's, who could change it meanwhile */
     uint64_t deadline;
     struct gpu_stage *stage;
     struct gpu_job *owners[PLAN_MAX_JOBS]; /* of the stage's jobs */
@@ -18,7 +19,7 @@ static void flush(struct run *run, bool wait)
 {
     uint32_t count = run->stage ? run->stage->job_count : 0;
     struct fault fault;
-    if (!count || !stage_flush(run->gpu, run->stage, run->stream, wait, &fault))
+    if (!count || !stage_flush(run->gpu, run->stage, run->workspace, run->stream, wait, &fault))
         return;
     for (uint32_t i = 0; i < count; i++) {
         run->owners[i]->code = fault.code;
@@ -122,16 +123,13 @@ void gpu_run(struct gpu *gpu, struct gpu_job *jobs, size_t count)
     device_leave(&visit);
 }
 
-static lpsd_code launch_staged(struct gpu *gpu, const struct task *task, const char *host_array,
-                               uint64_t deadline, struct fault *fault)
+static lpsd_code launch_staged(struct gpu *gpu, const struct task *task, uint64_t deadline,
+                               struct fault *fault)
 {
-    struct run run = {.gpu = gpu, .stream = task->args.cuda_stream, .deadline = deadline};
-    bool capturing = false;
-    if (gpu_stream_is_capturing(gpu, run.stream, &capturing, fault))
-        return fault->code;
-    if (capturing)
-        return fault_set(fault, LPSD_INVALID_ARGUMENT,
-                         "%s lies in host memory, which a CUDA graph cannot capture", host_array);
+    struct run run = {.gpu = gpu,
+                      .stream = task->args.cuda_stream,
+                      .workspace = &task->args.workspace,
+                      .deadline = deadline};
     /* A queued launch cannot be called back, so the deadline must be met before it. */
     if (deadline != NO_DEADLINE && upload_has_host_results(task) &&
         device_wait_stream(gpu, run.stream, deadline, fault))
@@ -144,19 +142,50 @@ static lpsd_code launch_staged(struct gpu *gpu, const struct task *task, const c
     return job.code;
 }
 
-lpsd_code gpu_launch(struct gpu *gpu, const struct task *task, uint64_t deadline,
+/* Refuses what a graph could not replay. `host_array` may be NULL. */
+static lpsd_code check_capture(struct gpu *gpu, const struct task *task, bool unseeded,
+                               const char *host_array, struct fault *fault)
+{
+    bool capturing = false;
+    if ((unseeded || host_array) &&
+        device_is_capturing(gpu, task->args.cuda_stream, &capturing, fault))
+        return fault->code;
+    if (!capturing)
+        return LPSD_OK;
+    if (unseeded)
+        return fault_set(fault, LPSD_INVALID_ARGUMENT,
+                         "seed is absent while a CUDA graph is being captured, so every replay "
+                         "would repeat one draw; give a seed, and offset in CUDA memory");
+    return fault_set(fault, LPSD_INVALID_ARGUMENT,
+                     "%s lies in host memory, which a CUDA graph cannot capture", host_array);
+}
+
+lpsd_code gpu_launch(struct gpu *gpu, const struct task *task, bool unseeded, uint64_t deadline,
                      struct fault *fault)
 {
+    const char *host_array = upload_find_host_array(task);
     struct visit visit;
-    lpsd_code code = module_enter(gpu, &visit, fault);
+    lpsd_code code = gpu->module && !host_array ? device_enter_to_launch(gpu, &visit, fault)
+                                                : module_enter(gpu, &visit, fault);
     if (code)
         return code;
-    const char *host_array = upload_find_host_array(task);
-    if (host_array)
-        code = launch_staged(gpu, task, host_array, deadline, fault);
-    else
+    code = check_capture(gpu, task, unseeded, host_array, fault);
+    if (!code && host_array)
+        code = launch_staged(gpu, task, deadline, fault);
+    else if (!code)
         code = module_launch(gpu, &(struct plan_job){*task, 0, task->count}, 1, 0,
-                             task->args.cuda_stream, fault);
+                             &task->args.workspace, task->args.cuda_stream, fault);
     device_leave(&visit);
     return code;
+}
+
+lpsd_code gpu_workspace_size(struct gpu *gpu, const struct task *task, size_t *bytes,
+                             struct fault *fault)
+{
+    struct visit visit;
+    if (module_enter(gpu, &visit, fault))
+        return fault->code;
+    *bytes = module_scratch_size(gpu, &(struct plan_job){*task, 0, task->count});
+    device_leave(&visit);
+    return LPSD_OK;
 }

@@ -9,7 +9,8 @@
 
 enum {
     ROWS = 8,
-    VOCAB = 2053, /* odd, so that rows are unaligned and end inside a tile */
+    VOCAB = 2053,         /* odd, so that rows are unaligned and end inside a tile */
+    ALIGNED_VOCAB = 2048, /* as a model's is, which the kernel has other code for */
     WORDS = (VOCAB + 31) / 32,
     LISTED = 6,
     TOP = 3,
@@ -20,10 +21,13 @@ enum trial {
     SAMPLE_F32,
     SAMPLE_BF16,
     SAMPLE_F16,
+    SAMPLE_CHAIN,
+    SAMPLE_ALIGNED,
     FILTER,
     MASK,
     SCORE,
     VERIFY,
+    VERIFY_ALIGNED,
     TRIALS
 };
 
@@ -39,7 +43,7 @@ struct inputs {
 
 struct results {
     int32_t tokens[ROWS], status[ROWS], accepted[ROWS], rank[ROWS], top_ids[ROWS][TOP];
-    float logprob[ROWS], top_logprobs[ROWS][TOP];
+    float logprob[ROWS], entropy[ROWS], top_logprobs[ROWS][TOP];
     uint64_t trace[ROWS][TRACE_COLS];
     union {
         uint64_t weights[ROWS][VOCAB];
@@ -58,6 +62,8 @@ static const int32_t top_ks[ROWS] = {0, 50, 0, 0, 700, 0, 20, 0};
 static const float top_ps[ROWS] = {1, 0.9F, 0.9F, 1, 0.95F, 1, 0.8F, 0.5F};
 static const float min_ps[ROWS] = {0, 0, 0, 0, 0, 0.05F, 0.01F, 0};
 static const int32_t orders[ROWS] = {0, 1, 0, 0, 0, 0, 2, 3};
+static const int32_t draws[ROWS] = {1, 0, 1, 0, 1, 1, 0, 0};
+static const float typical_ps[ROWS] = {0.9F, 1, 0.5F, 1, 0.95F, 1, 0.8F, 1};
 static const int32_t mask_rows[ROWS] = {-1, 1, -1, 3, 4, 5, -1, 7};
 
 static uint32_t next_random(uint64_t *state)
@@ -97,11 +103,26 @@ static void describe_filters(lpsd_batch *batch, uint32_t count)
     batch->seed = lpsd_integer(INT64_C(0x123456789abcdef));
 }
 
+/* The rules and the rarer samplers, whose statistics are sums of integers too. */
+static void describe_chain(lpsd_batch *batch, const struct inputs *in, struct results *out)
+{
+    static const int32_t history[] = {5, 9, 700, 5, 9, 31, 5, 9};
+    batch->history = lpsd_table(history, LPSD_I32, 1, sizeof history / sizeof *history);
+    batch->dry_multiplier = lpsd_real(0.8);
+    batch->bad_words = lpsd_table(in->ids, LPSD_I32, ROWS, LISTED);
+    batch->bad_words.cols = 1;
+    batch->typical_p = lpsd_column(typical_ps, LPSD_F32, ROWS);
+    batch->top_n_sigma = lpsd_real(1.5);
+    batch->entropy = lpsd_column(out->entropy, LPSD_F32, ROWS);
+}
+
 static void describe_sample(lpsd_batch *batch, enum trial trial, const struct inputs *in,
                             struct results *out)
 {
     batch->tokens = lpsd_column(out->tokens, LPSD_I32, ROWS);
-    if (trial == SAMPLE_BF16) {
+    if (trial == SAMPLE_CHAIN) {
+        describe_chain(batch, in, out);
+    } else if (trial == SAMPLE_BF16 || trial == SAMPLE_ALIGNED) {
         batch->logits = lpsd_table(in->bf16, LPSD_BF16, ROWS, VOCAB);
         batch->history = batch->bias_ids = lpsd_table(in->ids, LPSD_I32, ROWS, LISTED);
         batch->bias_values = lpsd_table(in->biases, LPSD_F32, ROWS, LISTED);
@@ -116,13 +137,29 @@ static void describe_sample(lpsd_batch *batch, enum trial trial, const struct in
     }
 }
 
+static lpsd_op op_of(enum trial trial)
+{
+    switch (trial) {
+    case FILTER:
+        return LPSD_OP_FILTER;
+    case MASK:
+        return LPSD_OP_APPLY_TOKEN_BITMASK;
+    case SCORE:
+        return LPSD_OP_SCORE;
+    case VERIFY:
+    case VERIFY_ALIGNED:
+        return LPSD_OP_VERIFY;
+    default:
+        return LPSD_OP_SAMPLE;
+    }
+}
+
 static lpsd_code describe(struct task *task, enum trial trial, const struct inputs *in,
                           struct results *out, struct fault *fault)
 {
-    static const lpsd_op ops[TRIALS] = {
-        LPSD_OP_SAMPLE, LPSD_OP_SAMPLE, LPSD_OP_SAMPLE, LPSD_OP_FILTER, LPSD_OP_APPLY_TOKEN_BITMASK,
-        LPSD_OP_SCORE,  LPSD_OP_VERIFY};
-    uint32_t count = trial == VERIFY ? ROWS / POSITIONS : ROWS;
+    lpsd_op op = op_of(trial);
+    bool aligned = trial == SAMPLE_ALIGNED || trial == VERIFY_ALIGNED;
+    uint32_t count = op == LPSD_OP_VERIFY ? ROWS / POSITIONS : ROWS;
     memset(out, 0, sizeof *out);
     lpsd_batch batch = LPSD_BATCH_INIT;
     batch.logits = lpsd_table(in->f32, LPSD_F32, ROWS, VOCAB);
@@ -131,6 +168,8 @@ static lpsd_code describe(struct task *task, enum trial trial, const struct inpu
     batch.status = lpsd_column(out->status, LPSD_I32, count);
     if (trial != MASK)
         describe_filters(&batch, count);
+    if (aligned || trial == SAMPLE_CHAIN)
+        batch.draw = lpsd_column(draws, LPSD_I32, count);
 
     lpsd_array first_ids = lpsd_table(in->ids, LPSD_I32, count, LISTED);
     first_ids.cols = 1;
@@ -141,16 +180,22 @@ static lpsd_code describe(struct task *task, enum trial trial, const struct inpu
         batch.token_ids = first_ids;
         batch.logprob = lpsd_column(out->logprob, LPSD_F32, ROWS);
         batch.rank = lpsd_column(out->rank, LPSD_I32, ROWS);
-    } else if (trial == VERIFY) {
+    } else if (op == LPSD_OP_VERIFY) {
         batch.draft_tokens = first_ids;
-        batch.draft_probs = lpsd_table(in->draft_probs, LPSD_F32, count, VOCAB);
+        if (!aligned)
+            batch.draft_probs = lpsd_table(in->draft_probs, LPSD_F32, count, VOCAB);
         batch.tokens = lpsd_table(out->tokens, LPSD_I32, count, POSITIONS);
         batch.accepted = lpsd_column(out->accepted, LPSD_I32, count);
     } else {
         describe_sample(&batch, trial, in, out);
     }
-    lpsd_code code = task_init(task, ops[trial], &batch, fault);
-    if (ops[trial] == LPSD_OP_SAMPLE)
+    if (aligned) {
+        batch.logits = lpsd_table(batch.logits.data, batch.logits.type, ROWS, ALIGNED_VOCAB);
+        batch.bitmask.cols = ALIGNED_VOCAB / 32;
+    }
+    lpsd_code code = task_init(task, op, &batch, fault);
+    /* A launch that is asked for its sums takes the general code. */
+    if (op == LPSD_OP_SAMPLE && !aligned)
         task->trace = lpsd_table(out->trace, LPSD_U64, ROWS, TRACE_COLS);
     if (trial == SAMPLE_F32)
         task->weights = lpsd_table(out->weights, LPSD_U64, ROWS, VOCAB);
@@ -195,6 +240,7 @@ static const char *find_difference(const struct results *a, const struct results
         FIELD(rank, "ranks"),
         FIELD(top_ids, "top ids"),
         FIELD(logprob, "log-probabilities"),
+        FIELD(entropy, "entropies"),
         FIELD(top_logprobs, "top log-probabilities"),
     };
 #undef FIELD
@@ -205,18 +251,19 @@ static const char *find_difference(const struct results *a, const struct results
     return NULL;
 }
 
-/* The first `trials` go in one launch. */
-static lpsd_code run_on_gpu(struct gpu *gpu, struct check *check, int trials, struct fault *fault)
+/* Trials [first, end) go in one launch. */
+static lpsd_code run_on_gpu(struct gpu *gpu, struct check *check, int first, int end,
+                            struct fault *fault)
 {
     struct gpu_job jobs[TRIALS];
-    for (int trial = 0; trial < trials; trial++) {
+    for (int trial = first; trial < end; trial++) {
         struct task *task = &check->tasks[trial];
         if (describe(task, trial, &check->inputs, &check->found[trial], fault))
             return fault->code;
         jobs[trial] = (struct gpu_job){.task = task, .end = task->count, .fault = fault};
     }
-    gpu_run(gpu, jobs, (size_t)trials);
-    for (int trial = 0; trial < trials; trial++) {
+    gpu_run(gpu, jobs + first, (size_t)(end - first));
+    for (int trial = first; trial < end; trial++) {
         if (jobs[trial].code)
             return jobs[trial].code;
         const struct task *task = &check->tasks[trial];
@@ -235,12 +282,17 @@ static lpsd_code run_shapes(struct gpu *gpu, struct check *check, struct fault *
     /* Lone blocks and clusters take different code, and so does a launch of a single job. */
     const struct {
         uint32_t threads, cluster;
-        int trials;
-    } shapes[] = {{128, 1, TRIALS}, {64, PLAN_MAX_CLUSTER, TRIALS}, {0, 0, 1}};
+        int first, end;
+    } shapes[] = {
+        {128, 1, 0, TRIALS},
+        {64, PLAN_MAX_CLUSTER, 0, TRIALS},
+        {0, 0, SAMPLE_F32, SAMPLE_F32 + 1},
+        {0, 0, SAMPLE_ALIGNED, SAMPLE_ALIGNED + 1},
+    };
     lpsd_code code = LPSD_OK;
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes && !code; i++) {
         gpu_force_shape(gpu, shapes[i].threads, shapes[i].cluster);
-        code = run_on_gpu(gpu, check, shapes[i].trials, fault);
+        code = run_on_gpu(gpu, check, shapes[i].first, shapes[i].end, fault);
     }
     gpu_force_shape(gpu, 0, 0);
     return code;
@@ -256,5 +308,20 @@ lpsd_code gpu_self_check(struct gpu *gpu, struct fault *fault)
     if (!code)
         code = run_shapes(gpu, check, fault);
     free(check);
+    return code;
+}
+
+lpsd_code gpu_warm_up(struct gpu *gpu, struct fault *fault)
+{
+    if (gpu->checked)
+        return LPSD_OK;
+    pthread_mutex_lock(&gpu->check_lock);
+    /* Only a disagreement, or a kernel that cannot be loaded, is final. Memory may come back. */
+    if (!gpu->checked && gpu->verdict.code != LPSD_UNSUPPORTED)
+        gpu->checked = gpu_self_check(gpu, &gpu->verdict) == LPSD_OK;
+    lpsd_code code = gpu->checked ? LPSD_OK : gpu->verdict.code;
+    if (code)
+        *fault = gpu->verdict;
+    pthread_mutex_unlock(&gpu->check_lock);
     return code;
 }

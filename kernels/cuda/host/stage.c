@@ -184,8 +184,8 @@ CUdeviceptr stage_address(const struct gpu_stage *stage, const void *taken)
 
 /* ---- Launching ---- */
 
-static lpsd_code launch(struct gpu *gpu, struct gpu_stage *stage, CUstream stream,
-                        struct fault *fault)
+static lpsd_code launch(struct gpu *gpu, struct gpu_stage *stage, const lpsd_array *workspace,
+                        CUstream stream, struct fault *fault)
 {
     size_t jobs_at = stage->fill.uploaded;
     struct plan_packed_job *packed = (void *)(stage->host + jobs_at);
@@ -196,7 +196,8 @@ static lpsd_code launch(struct gpu *gpu, struct gpu_stage *stage, CUstream strea
         DEVICE_CALL(gpu, fault, cuMemcpyAsync, stage->device, driver_address(stage->host),
                     jobs_at + jobs_size, stream))
         return fault->code;
-    if (module_launch(gpu, stage->jobs, stage->job_count, stage->device + jobs_at, stream, fault))
+    if (module_launch(gpu, stage->jobs, stage->job_count, stage->device + jobs_at, workspace,
+                      stream, fault))
         return fault->code;
     for (const struct delivery *d = stage->fill.deliveries; d; d = d->next)
         if (is_uploaded(stage, d->from) &&
@@ -218,10 +219,10 @@ static void deliver(const struct delivery *delivery)
     }
 }
 
-lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, CUstream stream, bool wait,
-                      struct fault *fault)
+lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, const lpsd_array *workspace,
+                      CUstream stream, bool wait, struct fault *fault)
 {
-    lpsd_code code = launch(gpu, stage, stream, fault);
+    lpsd_code code = launch(gpu, stage, workspace, stream, fault);
     wait = wait || stage->fill.deliveries || !stage->mapped;
     if (!code && !wait) {
         code = DEVICE_CALL(gpu, fault, cuEventRecord, stage->done, stream);

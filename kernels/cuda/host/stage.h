@@ -60,7 +60,7 @@ void *stage_take(struct gpu_stage *stage, uint64_t bytes, enum stage_use use);
 CUdeviceptr stage_address(const struct gpu_stage *stage, const void *taken);
 
 /* Launches the stage's jobs and empties it. It waits if told to or if there are deliveries. */
-lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, CUstream stream, bool wait,
-                      struct fault *fault);
+lpsd_code stage_flush(struct gpu *gpu, struct gpu_stage *stage, const lpsd_array *workspace,
+                      CUstream stream, bool wait, struct fault *fault);
 
 #endif

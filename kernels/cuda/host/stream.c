@@ -183,8 +183,8 @@ lpsd_code gpu_stream_finish(struct gpu *gpu, void *stream, uint64_t deadline, st
     RETURN_VISIT(gpu, fault, device_wait_stream(gpu, stream, deadline, fault));
 }
 
-static lpsd_code ask_capturing(struct gpu *gpu, CUstream stream, bool *capturing,
-                               struct fault *fault)
+lpsd_code device_is_capturing(struct gpu *gpu, CUstream stream, bool *capturing,
+                              struct fault *fault)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.cuStreamIsCapturing(stream, &status);
@@ -199,5 +199,5 @@ static lpsd_code ask_capturing(struct gpu *gpu, CUstream stream, bool *capturing
 lpsd_code gpu_stream_is_capturing(struct gpu *gpu, void *stream, bool *capturing,
                                   struct fault *fault)
 {
-    RETURN_VISIT(gpu, fault, ask_capturing(gpu, stream, capturing, fault));
+    RETURN_VISIT(gpu, fault, device_is_capturing(gpu, stream, capturing, fault));
 }

@@ -11,7 +11,8 @@
 #define SHAREABLE "shareable"
 #define SHAREABLE_LINK "/memfd:" STANDIN_PREFIX "-" SHAREABLE "-"
 
-/* The GPU of an allocation, which its memfd's name holds, or -1 for any other descriptor. */
+/* The machine's index of an allocation's GPU, which its memfd's name holds, or -1 for any other
+ * descriptor. */
 static int holder_of(int fd)
 {
     char path[64];
@@ -46,7 +47,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     ENTER(NEED_CONTEXT | NEED_NO_CAPTURE);
     if (!is_supported(properties) || !size || size % STANDIN_GRANULARITY || flags)
         return CUDA_ERROR_INVALID_VALUE;
-    int fd = memory_file(SHAREABLE, properties->location.id, size);
+    int fd = memory_file(SHAREABLE, standin_machine_index(properties->location.id), size);
     *handle = (CUmemGenericAllocationHandle)fd;
     return fd < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
@@ -58,17 +59,6 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
         standin_misuse("an allocation was released twice");
     close((int)handle);
     return CUDA_SUCCESS;
-}
-
-CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
-                                                CUmemGenericAllocationHandle handle)
-{
-    ENTER(NEED_INIT);
-    *properties = (CUmemAllocationProp){
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = holder_of((int)handle)},
-    };
-    return properties->location.id < 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 static CUresult duplicate(int fd, CUmemAllocationHandleType type, int *copy)
@@ -134,7 +124,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     if (mmap(memory->base, size, PROT_NONE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     memory->kind = MEMORY_MAPPED;
-    memory->index = holder_of(fd);
+    memory->index = standin_own_index(holder_of(fd));
     return CUDA_SUCCESS;
 }
 

@@ -177,13 +177,17 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
 {
     ENTER(NEED_INIT);
     const struct memory *memory = memory_find(address);
-    bool known = memory && memory->kind != MEMORY_RESERVED;
+    bool known = memory && memory->kind != MEMORY_RESERVED && !memory->of_graph;
     int type = known && memory->kind == MEMORY_PINNED ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     for (unsigned i = 0; i < count; i++) {
         if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
             *(int *)values[i] = known ? type : 0;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             *(int *)values[i] = known ? memory->index : CU_DEVICE_INVALID;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+            *(CUdeviceptr *)values[i] = known ? (uintptr_t)memory->base : 0;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            *(size_t *)values[i] = known ? memory->size : 0;
         else
             return CUDA_ERROR_INVALID_VALUE;
     }
@@ -228,7 +232,16 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool
 {
     ENTER(NEED_CONTEXT);
     CUresult result = pool ? stream_resolve(&stream) : CUDA_ERROR_INVALID_VALUE;
-    return result ? result : allocate(address, size, MEMORY_POOLED);
+    result = result ? result : allocate(address, size, MEMORY_POOLED);
+    if (!result && stream->capture)
+        memory_find(*address)->of_graph = stream->capture->allocates = true;
+    return result;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    static char default_pool;
+    return cuMemAllocFromPoolAsync(address, size, (CUmemoryPool)&default_pool, stream);
 }
 
 static void retire_pooled(struct op *op)
@@ -251,7 +264,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
     const struct memory *memory = memory_at(address, MEMORY_ALLOCATED);
     if (!memory)
         return CUDA_ERROR_INVALID_VALUE;
-    ticket_write(handle, memory->fd, memory->index);
+    ticket_write(handle, memory->fd, standin_machine_index(memory->index));
     return CUDA_SUCCESS;
 }
 
@@ -282,7 +295,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     if (memory)
         close(fd);
     else
-        memory = memory_add(MEMORY_IMPORTED, (size_t)status.st_size, index, fd);
+        memory = memory_add(MEMORY_IMPORTED, (size_t)status.st_size, standin_own_index(index), fd);
     if (!memory)
         return CUDA_ERROR_MAP_FAILED;
     memory->inode = status.st_ino;

@@ -320,6 +320,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
 {
     ENTER(NEED_CONTEXT);
     (void)flags;
+    if (graph->allocates && graph->references > 1)
+        return CUDA_ERROR_NOT_SUPPORTED;
     graph->references++;
     *executable = (CUgraphExec)graph;
     return CUDA_SUCCESS;

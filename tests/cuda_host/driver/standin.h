@@ -4,6 +4,7 @@
  *
  * Its environment:
  *   STANDIN_GPUS     how many GPUs there are; 2 by default
+ *   STANDIN_FIRST    which of them this process calls 0, as under CUDA_VISIBLE_DEVICES
  *   STANDIN_SM       their architecture; 90 by default, and 80 has no clusters
  *   STANDIN_FAULT    a path: while that file exists, a kernel ends in a fatal error
  *   STANDIN_INEXACT  if set, kernels round upward, as a faulty GPU might
@@ -39,7 +40,7 @@ struct standin {
     pthread_mutex_t lock; /* guards every object of the stand-in */
     pthread_cond_t changed;
     pid_t pid; /* that called cuInit, or 0 */
-    int gpu_count, sm;
+    int gpu_count, first_gpu, sm;
     CUresult fatal;
     bool busy; /* the device thread is at work, without the lock */
     struct CUctx_st contexts[STANDIN_MAX_GPUS];
@@ -56,6 +57,13 @@ enum need {
 CUresult standin_enter(unsigned needs);
 void standin_leave(CUresult *entered);
 CUcontext standin_context(void);
+
+/* Between this process's index of a GPU and the machine's, which is what other processes get. */
+int standin_machine_index(int index);
+int standin_own_index(int machine_index);
+
+/* Exported for tests: how many of the driver's functions this thread has called. */
+unsigned long cuStandinCallCount(void);
 
 /* Starts an API function: takes the lock until it returns, and returns if a need is not met. */
 #define ENTER(needs)                                                                 \
@@ -109,6 +117,7 @@ struct memory {
     ino_t inode;
     int opened;      /* MEMORY_IMPORTED: how often */
     bool accessible; /* to the device */
+    bool of_graph;   /* MEMORY_POOLED: taken during a capture, so no query knows the address */
 };
 
 /* Reserves addresses with a guard at each end, and maps `fd` there unless it is -1. */
@@ -164,6 +173,7 @@ struct CUgraph_st {
     pthread_t thread;
     CUstreamCaptureMode mode;
     bool ruined;
+    bool allocates; /* so it may have only one instance */
     int references; /* the graph and its instances are one object */
 };
 

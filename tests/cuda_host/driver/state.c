@@ -17,6 +17,7 @@ struct standin standin = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_
 static _Thread_local CUcontext stack[CONTEXT_DEPTH];
 static _Thread_local int depth;
 static _Thread_local CUstreamCaptureMode capture_mode;
+static _Thread_local unsigned long call_count;
 
 static bool is_child(void)
 {
@@ -25,6 +26,7 @@ static bool is_child(void)
 
 CUresult standin_enter(unsigned needs)
 {
+    call_count++;
     if (is_child())
         return CUDA_ERROR_NOT_INITIALIZED;
     pthread_mutex_lock(&standin.lock);
@@ -53,6 +55,21 @@ void standin_leave(CUresult *entered) /* NOLINT(readability-non-const-parameter)
 CUcontext standin_context(void)
 {
     return depth ? stack[depth - 1] : NULL;
+}
+
+int standin_machine_index(int index)
+{
+    return (index + standin.first_gpu) % standin.gpu_count;
+}
+
+int standin_own_index(int machine_index)
+{
+    return (machine_index + standin.gpu_count - standin.first_gpu) % standin.gpu_count;
+}
+
+unsigned long cuStandinCallCount(void)
+{
+    return call_count;
 }
 
 void standin_misuse(const char *what)
@@ -105,6 +122,7 @@ CUresult cuInit(unsigned flags)
     if (standin.pid)
         return CUDA_SUCCESS;
     standin.gpu_count = setting("STANDIN_GPUS", 2);
+    standin.first_gpu = setting("STANDIN_FIRST", 0);
     standin.sm = setting("STANDIN_SM", 90);
     if (standin.gpu_count < 1 || standin.gpu_count > STANDIN_MAX_GPUS)
         return CUDA_ERROR_NO_DEVICE;
@@ -178,11 +196,11 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
     return CUDA_SUCCESS;
 }
 
-/* GPU 0 is GPU-a0a0a0a0-..., GPU 1 is GPU-a1a1a1a1-..., and so on. */
+/* The machine's GPU 0 is GPU-a0a0a0a0-..., GPU 1 is GPU-a1a1a1a1-..., and so on. */
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     ENTER_DEVICE(device);
-    memset(uuid, 0xa0 + device, sizeof *uuid);
+    memset(uuid, 0xa0 + standin_machine_index(device), sizeof *uuid);
     return CUDA_SUCCESS;
 }
 
@@ -286,6 +304,7 @@ CUresult cuCtxSynchronize(void)
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 {
+    ENTER(0);
     CUstreamCaptureMode previous = capture_mode;
     capture_mode = *mode;
     *mode = previous;

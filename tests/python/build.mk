@@ -1,7 +1,7 @@
 # The Python package's suites. PYTEST_FLAGS='-k seed' chooses tests.
 
 PYTEST_FLAGS ?=
-PYTHON_TORCH_TESTS := $(addprefix tests/python/slow/,test_torch.py test_training.py test_models.py \
+PYTHON_TORCH_TESTS := $(addprefix tests/python/slow/,test_torch.py test_torch_ops.py test_training.py test_models.py \
 	test_examples.py)
 PYTHON_QUICK := tests/python --ignore tests/python/slow
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import _native
+from . import _native, _torch_ops  # noqa: F401 (importing it registers torch.ops.lpsd)
 from ._errors import InvalidArgument, refusal
 from ._functions import shared_sampler
 from ._options import Cuts

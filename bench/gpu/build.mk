@@ -3,6 +3,7 @@
 GPU_TIME := $(OUT)/bench/gpu-time
 GPU_TIME_SOURCES := $(wildcard bench/gpu/*.c)
 GPU_BUNDLE := $(BUILD)/gpu-bundle
+GPU_REPORT ?= $(BUILD)/gpu-report.txt
 GPU_PROBE := $(CUDA_OUT)/probe.ptx
 TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_TIME_SOURCES))
 
@@ -25,8 +26,8 @@ else
 gpu-bundle: $(GPU_CHECK) $(GPU_TIME) $(GPU_PROBE) $(OUT)/bin/lpsd $(PYTHON_PACKAGE)
 endif
 
-gpu-check: gpu-bundle ## run that bundle on this machine's GPU; writes build/gpu-report.txt
-	WHEELS='$(abspath $(BUILD)/gpu-wheels)' $(GPU_BUNDLE)/run $(BUILD)/gpu-report.txt
+gpu-check: gpu-bundle ## run that bundle on this machine's GPU; writes GPU_REPORT
+	WHEELS='$(abspath $(BUILD)/gpu-wheels)' $(GPU_BUNDLE)/run '$(GPU_REPORT)'
 
 # FlashInfer would double the bundle's size, so it travels beside it.
 gpu-wheels: ## fetch FlashInfer's wheels into build/gpu-wheels, for the GPU's benchmark

@@ -11,7 +11,8 @@ install -s "$built/bin/lpsd" "$built/tests/gpu-check" "$built/bench/gpu-time" "$
 install -s "$built/lib/liblpsd.so.0" "$bundle/lib"
 install -s "$built/python/lpsd/_native.abi3.so" "$bundle/python/lpsd"
 cp clients/python/lpsd/*.py "$bundle/python/lpsd"
-cp bench/gpu/*.py tests/gpu/*.py tests/cuda_host/torch_cases.py tests/conformance/*.{py,json} "$bundle/python"
+cp bench/gpu/*.py tests/gpu/*.py tests/cuda_host/torch_cases.py tests/python/slow/test_torch_ops.py \
+    tests/conformance/*.{py,json} "$bundle/python"
 cp bench/gpu/run "$probe" "$bundle"
 
 # Every shared library but the C library's own.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import itertools
 import statistics
@@ -18,10 +19,11 @@ import torch
 import lpsd
 
 VOCABS = (32000, 128256, 262144)
-BATCHES = (1, 32, 256)
+BATCHES = (1, 32, 128, 256)
 DTYPES = (torch.bfloat16, torch.float32)
 TEMPERATURE, TOP_P = 0.8, 0.9
 TOP_KS = (50, 0)
+DRAWS = ("cdf", "race")
 DISTINCT_ROWS = 8
 RUNS = 9
 # Writing this much empties the L2, and takes longer than Python needs to queue lpsd's launch.
@@ -85,18 +87,19 @@ class Bench:
         path(cell)
         return statistics.median(self.time_once(path, cell) for _ in range(RUNS))
 
-    def lpsd_path(self, cell: Cell) -> Any:
+    def lpsd_path(self, draw: str, cell: Cell) -> Any:
         options: dict[str, Any] = {"top_k": cell.top_k, "top_p": TOP_P, "order": "hf", "seed": 1}
         return self.sampler.sample(
-            cell.logits, cell.bitmask, temperature=TEMPERATURE, check=False, **options
+            cell.logits, cell.bitmask, temperature=TEMPERATURE, draw=draw, check=False, **options
         ).tokens
 
-    def compare(self, cell: Cell) -> tuple[float, float]:
+    def time_lpsd(self, draw: str, cell: Cell) -> float:
+        path = functools.partial(self.lpsd_path, draw)
         bitmask = None if cell.bitmask is None else cell.bitmask[:DISTINCT_ROWS].cpu()
-        expected = self.lpsd_path(Cell(cell.logits[:DISTINCT_ROWS].cpu(), cell.top_k, bitmask))
-        if not torch.equal(self.lpsd_path(cell)[:DISTINCT_ROWS].cpu(), expected):
+        expected = path(Cell(cell.logits[:DISTINCT_ROWS].cpu(), cell.top_k, bitmask))
+        if not torch.equal(path(cell)[:DISTINCT_ROWS].cpu(), expected):
             raise SystemExit("lpsd's tokens differ from the CPU's")
-        return self.time(self.lpsd_path, cell), self.time(self.peer, cell)
+        return self.time(path, cell)
 
     def run(self, vocab: int, shape: str, batches: tuple[int, ...]) -> list[float]:
         """Prints a line for each batch, type and mask, and returns the peer's times over lpsd's."""
@@ -112,9 +115,12 @@ class Bench:
                 cell = Cell(logits.to(dtype), top_k)
                 if masked:
                     cell.bitmask, cell.banned = bitmask, banned
-                ours, theirs = self.compare(cell)
-                ratios.append(theirs / ours)
-                line += f" | {ours:8.1f} {theirs:9.1f} {theirs / ours:6.1f}x"
+                theirs = self.time(self.peer, cell)
+                line += f" | {theirs:9.1f}"
+                for draw in DRAWS:
+                    ours = self.time_lpsd(draw, cell)
+                    ratios.append(theirs / ours)
+                    line += f" {ours:8.1f} {theirs / ours:6.1f}x"
             print(line)
         return ratios
 
@@ -127,8 +133,9 @@ def main() -> None:
     rehearsal = args.device == "cpu"
     if rehearsal:
         print("A rehearsal in miniature, on the CPU: these are not a GPU's times.")
-    print(f"Median microseconds of lpsd and of {args.peer}, which also applies the mask and the")
-    print("temperature, and their ratio: top-k 50 with top-p 0.9 under hf | top-p 0.9 alone")
+    print(f"Median microseconds of {args.peer}, which also applies the mask and the temperature;")
+    print("then lpsd's, and the ratio, with the cdf draw and with the race.")
+    print("The two halves are: top-k 50 with top-p 0.9 under hf | top-p 0.9 alone")
     bench = Bench(args.peer, args.device)
     ratios = []
     for vocab, shape in itertools.product(VOCABS, rows.SHAPES):

@@ -3,6 +3,7 @@
 A daemon must listen at $LPSD_SOCKET. TORCH_DEVICE=cpu rehearses the cases that need no stream.
 """
 
+import gc
 import os
 import unittest
 
@@ -13,6 +14,19 @@ import lpsd
 DEVICE = os.environ.get("TORCH_DEVICE", "cuda")
 ROWS, VOCAB = 6, 4099
 OPTIONS = {"temperature": 0.8, "top_k": 50, "top_p": 0.9, "order": "hf", "seed": 7}
+SERVER = {
+    "slots": torch.arange(ROWS).flip(0),
+    "seed": torch.arange(ROWS),
+    "temperature": torch.linspace(0, 1.5, ROWS),
+    "typical_p": torch.linspace(0.5, 1, ROWS),
+    "presence_penalty": torch.linspace(0, 2, ROWS),
+    "dry_multiplier": torch.linspace(0, 1, ROWS),
+    "draw": "race",
+    "error_token": 0,
+    "logprobs": 2,
+    "kept": 4,
+    "entropy": True,
+}
 DELAY_CYCLES = 200_000_000
 needs_cuda = unittest.skipIf(DEVICE == "cpu", "streams and graphs need PyTorch on a GPU")
 
@@ -68,6 +82,27 @@ class Cases:
         on_device = {name: moved(value) for name, value in options.items()}
         self.expect_tokens(self.sampler.sample(moved(self.logits), **on_device).tokens, **options)
 
+    def test_a_servers_prepared_step(self):
+        options = SERVER | {"history": self.logits.topk(5).indices.int()}
+        on_device = {name: moved(value) for name, value in options.items()}
+        logits = moved(self.logits)
+        self.sampler.warm_up(logits.device)
+        size = self.sampler.workspace_size("sample", logits, **on_device)
+        workspace = torch.empty(size // 2, dtype=torch.uint8, device=DEVICE)
+        call = self.sampler.prepare("sample", logits, workspace=workspace, **on_device)
+        for step in (self.logits, self.logits.flip(1)):
+            found, expected = call(logits=moved(step)), self.cpu.sample(step, **options)
+            for name in ("tokens", "logprob", "top_ids", "kept_ids", "kept_count", "entropy"):
+                self.expect(getattr(found, name), getattr(expected, name))
+
+    def test_ragged_drafts(self):
+        fed = self.logits.argmax(1).roll(1)
+        options = {"cu_rows": torch.tensor([0, 1, 4, ROWS]), "max_drafts": 2, "draw": "race"}
+        options |= {"temperature": 0.3, "seed": 7}
+        on_device = {name: moved(value) for name, value in options.items()}
+        found = self.sampler.verify(moved(self.logits), moved(fed), **on_device)
+        self.expect(found.tokens, self.cpu.verify(self.logits, fed, **options).tokens)
+
     def test_log_probabilities(self):
         found = self.sampler.sample(moved(self.logits), logprobs=4, **OPTIONS)
         expected = self.cpu.sample(self.logits, logprobs=4, **OPTIONS)
@@ -119,6 +154,38 @@ class Embedded(Cases, unittest.TestCase):
         tokens = self.sampler.sample(logits, check=False, **OPTIONS).tokens
         self.assertFalse(torch.cuda.current_stream().query())
         self.expect_tokens(tokens)
+
+    @needs_cuda
+    def test_a_named_stream_waits_for_torchs_and_keeps_its_logits(self):
+        source, side = moved(self.logits), torch.cuda.Stream()
+        options = OPTIONS | {"cuda_stream": side, "check": False}
+        self.sampler.sample(source, **options)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(2 * DELAY_CYCLES)
+        torch.cuda._sleep(DELAY_CYCLES)
+        tokens = self.sampler.sample(source.clone(), **options).tokens
+        torch.zeros_like(source)  # the allocator would give it the clone's memory
+        side.synchronize()
+        self.expect_tokens(tokens)
+
+    @needs_cuda
+    def test_a_prepared_call_in_a_graph_while_garbage_is_collected(self):
+        penalties = {"history": self.logits.topk(5).indices.int(), "presence_penalty": 2.0}
+        logits, offset = moved(self.logits), torch.zeros(ROWS, dtype=torch.int64, device=DEVICE)
+        options = OPTIONS | {name: moved(value) for name, value in penalties.items()}
+        size = self.sampler.workspace_size("sample", logits, **options)
+        workspace = torch.empty(size, dtype=torch.uint8, device=DEVICE)
+        call = self.sampler.prepare("sample", logits, offset=offset, workspace=workspace, **options)
+        garbage = [self.sampler.empty(4, torch.float32, device=DEVICE)]
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            garbage.clear()
+            gc.collect()
+            call(logits=logits.clone())
+            offset += 1
+        for step in range(4):
+            graph.replay()
+            self.expect_tokens(call.result.tokens, offset=step, **penalties)
 
     @needs_cuda
     def test_a_graph(self):

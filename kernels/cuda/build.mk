@@ -35,7 +35,8 @@ CUDA_KNOWN := $(filter $(patsubst sm_%,%,$(shell $(NVCC) --list-gpu-code)),$(CUD
 CUDA_CUBINS := $(CUDA_KNOWN:%=$(CUDA_OUT)/sm_%.cubin)
 CUDA_PTX := $(CUDA_PTX_ARCHS:%=$(CUDA_OUT)/compute_%.ptx)
 CUDA_SOURCES := $(CUDA_KERNEL) $(wildcard kernels/cuda/device/*.cuh kernels/*.h core/batch/*.h \
-	core/batch/*.def) kernels/cuda/plan.h core/base/portable.h include/lpsd_batch.h
+	core/batch/*.def) kernels/cuda/plan.h kernels/cuda/plan_fast.h \
+	core/base/portable.h include/lpsd_batch.h
 FATBINARY ?= $(dir $(realpath $(shell command -v $(NVCC))))fatbinary
 
 $(CUDA_OUT)/compute_%.ptx: $(CUDA_SOURCES)

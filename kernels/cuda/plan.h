@@ -5,6 +5,7 @@
 #define LPSD_CUDA_PLAN_H
 
 #include "kernels/chain.h"
+#include "kernels/cuda/plan_fast.h"
 #include "kernels/rules.h"
 
 /* The one kernel, which runs every operation. Its only parameter is a struct plan_params. */
@@ -32,14 +33,23 @@ struct plan_job {
  * array's `reserved` makes room for 128 arguments. */
 struct plan_packed_job {
     uint32_t end;
+    uint32_t fast_positions; /* the task's positions if `fast` is filled in, and otherwise 0 */
     uint32_t present[(PLAN_ARRAYS + 31) / 32];    /* a bit for each array that `arrays` holds */
     uint32_t columns[(ARGUMENT_COUNT + 31) / 32]; /* a bit for each column that lies in memory */
     uint32_t by_slot[(ARGUMENT_COUNT + 31) / 32]; /* and for each that `slots` indexes */
     uint32_t head[PLAN_HEAD_BYTES / sizeof(uint32_t)];
-    uint32_t arrays[PLAN_ARRAYS][PLAN_ARRAY_BYTES / sizeof(uint32_t)];
+    union {
+        uint32_t arrays[PLAN_ARRAYS][PLAN_ARRAY_BYTES / sizeof(uint32_t)];
+        struct {
+            char arrays[FAST_MAX_ARRAYS * PLAN_ARRAY_BYTES];
+            struct fast_call call;
+        } fast;
+    };
 };
 
 void plan_pack(struct plan_packed_job *packed, const struct plan_job *job);
+
+#define PLAN_AHEAD_BYTES 64 /* that each thread prefetches */
 
 struct plan_params {
     /* The caller sets these two after plan_make. */
@@ -47,6 +57,10 @@ struct plan_params {
     uint64_t scratch; /* the device address of plan.scratch_bytes, aligned to 16 */
 
     uint64_t slot_bytes; /* of scratch for each cluster */
+    /* Where each output's first row lies, and its bytes as `cols`; zeros if the host cannot tell.
+     */
+    struct fast_table logits_ahead, mask_ahead;
+    uint32_t cluster_shift; /* log2 of the blocks in a cluster */
     uint32_t job_count;
     uint32_t outputs;             /* of all jobs */
     uint32_t ends[PLAN_MAX_JOBS]; /* outputs up to and including each job's */

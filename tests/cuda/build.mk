@@ -1,7 +1,7 @@
 # The CUDA kernel against the CPU, on the harness. Only compiled.sh needs the toolkit.
 
-ROUNDS_SOURCES := tests/cuda/rounds.c $(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c \
-	trial_serving.c)
+ROUNDS_SOURCES := tests/cuda/rounds.c tests/cuda/usual.c \
+	$(addprefix tests/kernels/,trial.c frozen_trial.c trial_rows.c trial_serving.c)
 CUDA_TEST := $(OUT)/tests/cuda-kernel
 CUDA_TEST_OUT := $(OUT)/obj/tests/cuda
 
@@ -9,7 +9,7 @@ $(CUDA_TEST): $(OUT)/obj/tests/cuda_host/harness_kernel.o
 $(CUDA_TEST)-sm75: $(CUDA_TEST_OUT)/sm75.o
 $(CUDA_TEST)-mutant: $(CUDA_TEST_OUT)/mutant.o
 $(CUDA_TEST) $(CUDA_TEST)-sm75 $(CUDA_TEST)-mutant: $(CPU_OBJECTS) $(CORE_OBJECTS) \
-		$(call objects,tests/cuda/main.c $(ROUNDS_SOURCES) kernels/cuda/host/plan.c tests/cuda_host/harness.c tests/cuda_host/fiber.c)
+		$(call objects,tests/cuda/main.c tests/cuda/counts.c $(ROUNDS_SOURCES) $(wildcard kernels/cuda/host/plan*.c) tests/cuda_host/harness.c tests/cuda_host/fiber.c)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lm
 
@@ -36,18 +36,23 @@ ASAN_PROGRAMS += $(CUDA_TEST) $(CUDA_TEST)-mutant
 .PHONY: test-cuda-kernel test-cuda-kernel-long run-cuda-sanitized run-cuda-races
 test-cuda-kernel: $(CUDA_TEST) $(CUDA_IMAGE) ## run the CUDA kernel on the CPU, against the CPU's results
 	$< agree 100 300
+	$< usual 60 200
 	$< extremes
+	$< counts
 	@$(MAKE) --no-print-directory VARIANT=asan run-cuda-sanitized
 	tests/cuda/compiled.sh $(if $(CUDA_IMAGE),'$(NVCC)' $(CUDA_PTX) $(CUDA_CUBINS:.cubin=.log))
 
 run-cuda-sanitized: $(CUDA_TEST) $(CUDA_TEST)-mutant
 	$< agree 0 100
+	$< usual 0 60
 	$< changing 0 300
 	tests/cuda/mutants.sh asan $<-mutant
 
 test-cuda-kernel-long: $(CUDA_TEST) $(CUDA_TEST)-sm75
 	LPSD_HARNESS_SEED=1 $< agree 300 1000
+	LPSD_HARNESS_SEED=1 $< usual 200 800
 	$<-sm75 agree 1000 1150
+	$<-sm75 usual 800 900
 	@$(MAKE) --no-print-directory VARIANT=tsan run-cuda-races
 
 # The harness shows ThreadSanitizer each fiber as a thread, ordered only by the kernel's barriers.

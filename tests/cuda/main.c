@@ -1,12 +1,14 @@
 /* The kernel on the harness.
- * usage: cuda-kernel agree|small|changing FIRST_SEED END_SEED, or cuda-kernel extremes */
+ * usage: cuda-kernel agree|usual|small|changing FIRST_SEED END_SEED
+ *        cuda-kernel extremes|counts */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/batch/array.h"
-#include "tests/cuda/rounds.h"
+#include "tests/cuda/counts.h"
+#include "tests/cuda/usual.h"
 #include "tests/cuda_host/harness.h"
-#include "tests/kernels/trial.h"
+#include "tests/kernels/frozen_trial.h"
 
 #define MULTIPROCESSORS 2
 #define SCRATCH_POISON 0xC3
@@ -90,7 +92,11 @@ static bool changes_are_survived(uint64_t first, uint64_t end, struct fault *why
     bool survived = true;
     for (uint64_t seed = first; seed < end && survived; seed++) {
         struct trial trial;
-        trial_make(&trial, seed, (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY), 3, 5003);
+        lpsd_op op = (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY);
+        bool usual = op_draws(op) && seed % 4 < 2;
+        (usual ? frozen_trial_make : trial_make)(&trial, seed, op, 3, usual ? 5000 : 5003);
+        if (usual)
+            trial_make_usual(&trial);
         /* Only rows in device memory can name one row twice. */
         if (seed % 3 == 0)
             trial.task.args.rows = lpsd_integer(0);
@@ -113,8 +119,13 @@ static bool check(const char *name, uint64_t first, uint64_t end, struct fault *
         return extremes_agree(run_on_harness, why);
     if (strcmp(name, "agree") == 0 && first < end)
         return rounds_agree(run_on_harness, any, first, end, why);
+    if (strcmp(name, "counts") == 0)
+        return counts_hold(run_on_harness, why);
+    if (strcmp(name, "usual") == 0 && first < end)
+        return usual_rounds_agree(run_on_harness, any, first, end, why);
     if (strcmp(name, "small") == 0 && first < end)
-        return rounds_agree(run_on_harness, small, first, end, why);
+        return rounds_agree(run_on_harness, small, first, end, why) &&
+               usual_rounds_agree(run_on_harness, small, first, end, why);
     if (strcmp(name, "changing") == 0 && first < end)
         return changes_are_survived(first, end, why);
     fault_format(why, LPSD_INVALID_ARGUMENT, "no such check, or no seeds for it");

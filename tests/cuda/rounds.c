@@ -4,6 +4,7 @@
 
 #include "core/batch/array.h"
 #include "kernels/cpu/cpu.h"
+#include "tests/cuda/usual.h"
 #include "tests/kernels/frozen_trial.h"
 #include "tests/kernels/trial_rows.h"
 
@@ -93,6 +94,29 @@ bool rounds_agree(round_runner *run, struct round_limits limits, uint64_t first,
                 job->begin = dice_below(&dice, outputs);
                 job->end -= dice_below(&dice, outputs - job->begin + 1);
             }
+        }
+        if (!pairs_agree(&pairs, run, why))
+            return false;
+    }
+    return true;
+}
+
+bool usual_rounds_agree(round_runner *run, struct round_limits limits, uint64_t first, uint64_t end,
+                        struct fault *why)
+{
+    for (uint64_t seed = first; seed < end; seed++) {
+        struct dice dice = {~seed, 0};
+        struct pairs pairs = {0};
+        shape_pick(&pairs.round, &dice, limits.cluster_threads);
+        for (uint32_t left = (uint32_t)DICE_PICK(&dice, 1, 1, 1, 2); left > 0; left--) {
+            lpsd_op op = dice_one_in(&dice, 3) ? LPSD_OP_VERIFY : LPSD_OP_SAMPLE;
+            uint32_t vocab = (uint32_t)DICE_PICK(&dice, 8, 40, 1000, 1032, 4096, 5000, 5000, 16384,
+                                                 20008, 32000, 50264, 128256);
+            uint32_t outputs = 1 + dice_below(&dice, vocab > 20000 ? 2 : 6);
+            vocab = min_u32(vocab, limits.vocab / FAST_VOCAB_STEP * FAST_VOCAB_STEP);
+            struct plan_job *job = pairs_add(&pairs, seed * ROUND_MAX_JOBS + left, op, outputs,
+                                             vocab, trial_make_usual);
+            job->begin = dice_one_in(&dice, 6) ? dice_below(&dice, outputs) : 0;
         }
         if (!pairs_agree(&pairs, run, why))
             return false;
@@ -224,6 +248,7 @@ static const struct extreme {
     {LPSD_OP_SAMPLE, 2, 128256, edit_long_history, 0, 0},
     {LPSD_OP_SCORE, 2, 32000, edit_most_scored, 128, 4},
     {LPSD_OP_SAMPLE, 2, 2, edit_only_stop_ids, 0, 0},
+    {LPSD_OP_SAMPLE, 4, FAST_MAX_VOCAB, trial_make_usual, 96, 2},
     {LPSD_OP_SAMPLE, 300, 61, NULL, 0, 0}, /* more outputs than clusters */
 };
 

@@ -28,6 +28,10 @@ struct round_limits {
 bool rounds_agree(round_runner *run, struct round_limits limits, uint64_t first, uint64_t end,
                   struct fault *why);
 
+/* Likewise, of the calls that the kernel's fast path takes. */
+bool usual_rounds_agree(round_runner *run, struct round_limits limits, uint64_t first, uint64_t end,
+                        struct fault *why);
+
 /* The widest rows, the longest lists, and sizes at which the kernel changes its method. */
 bool extremes_agree(round_runner *run, struct fault *why);
 

@@ -45,6 +45,8 @@ static inline void *dynamic_shared()
 #define __reduce_max_sync(lanes, value) (*HARNESS_VOTE(lanes, HARNESS_MAX, value))
 #define __shfl_sync(lanes, value, source) \
     (HARNESS_VOTE(lanes, HARNESS_GATHER, value)[(source) % 32])
+#define __shfl_up_sync(lanes, value, distance) \
+    __shfl_sync(lanes, value, threadIdx.x % 32 - (threadIdx.x % 32 >= (distance) ? (distance) : 0))
 #define __shfl_xor_sync(lanes, value, distance) \
     (HARNESS_VOTE(lanes, HARNESS_GATHER, value)[threadIdx.x % 32 ^ (distance)])
 
@@ -109,6 +111,11 @@ static inline int __popc(unsigned value)
 static inline int __ffs(int value)
 {
     return __builtin_ffs(value);
+}
+
+static inline int __clz(int value)
+{
+    return value ? __builtin_clz((unsigned)value) : 32;
 }
 
 static inline int __clzll(long long value)

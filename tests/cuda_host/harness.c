@@ -47,6 +47,7 @@ static struct {
     const void *params;
     struct harness_shape shape;
     const char *error;
+    struct harness_counts barriers;
 
     struct fiber caller;
     struct thread *current;
@@ -144,15 +145,27 @@ const uint32_t *harness_warp_meet(const char *site, uint32_t lanes, enum harness
     return meet(&self->block->warps[index / WARP], self - index % WARP, WARP, site, vote, value);
 }
 
+static bool is_first_thread(void)
+{
+    return harness_running->block.x == 0 && harness_running->thread.x == 0;
+}
+
+struct harness_counts harness_barriers(void)
+{
+    return launch.barriers;
+}
+
 uint32_t harness_block_meet(const char *site, int predicate)
 {
     struct thread *self = launch.current;
+    launch.barriers.block += is_first_thread();
     return *meet(&self->block->barrier, self - self->place.thread.x, launch.shape.threads, site,
                  HARNESS_ORDER, predicate != 0);
 }
 
 void harness_cluster_meet(void)
 {
+    launch.barriers.cluster += is_first_thread();
     meet(&launch.cluster, threads, launch.shape.threads * launch.shape.cluster, "", HARNESS_ORDER,
          0);
 }
@@ -266,6 +279,7 @@ const char *harness_launch(const struct harness_kernel *kernel, struct harness_s
     launch.params = params;
     launch.shape = shape;
     launch.error = NULL;
+    launch.barriers = (struct harness_counts){0};
     fiber_adopt(&launch.caller);
 
     /* A GPU does not share the calling thread's rounding mode. */

@@ -41,6 +41,13 @@ const char *harness_launch(const struct harness_kernel *kernel, struct harness_s
  * to the kernel's memory would run. NULL ends that. */
 void harness_meddle(void (*meddle)(void *context), void *context);
 
+/* The barriers that the first block of the last launch passed. */
+struct harness_counts {
+    uint32_t block, cluster;
+};
+
+struct harness_counts harness_barriers(void);
+
 /* ---- What builtins.h is made of ---- */
 
 struct harness_index {

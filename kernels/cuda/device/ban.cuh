@@ -59,11 +59,7 @@ static INLINE uint32_t group_kept(int32_t first)
     float values[GROUP];
     group_read(values, reader_make(), first);
     group_cut(values, first, shared().pass.low);
-    uint32_t kept = 0;
-    UNROLL
-    for (uint32_t i = 0; i < GROUP; i++)
-        kept |= (uint32_t)(values[i] > -INFINITY) << i;
-    return kept;
+    return group_reaching(values, -FLT_MAX);
 }
 
 NOINLINE void pass_ban()

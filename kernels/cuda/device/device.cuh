@@ -65,6 +65,15 @@ static INLINE float max_or_nan(float a, float b)
 #endif
 }
 
+static INLINE void prefetch(const char *address)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+    (void)READ_ONCE(char, address); /* so that the sanitizers check the address */
+#endif
+}
+
 /* Reads a word that other threads may be changing with atomics. */
 static INLINE uint32_t load_relaxed(const uint32_t *word)
 {
@@ -118,6 +127,17 @@ static INLINE uint32_t warp_add(uint32_t value)
         value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 #endif
+}
+
+/* The sum of the values of the lanes up to this one. */
+static INLINE uint32_t warp_scan(uint32_t value)
+{
+    UNROLL
+    for (uint32_t distance = 1; distance < WARP; distance *= 2) {
+        uint32_t before = __shfl_up_sync(ALL_LANES, value, distance);
+        value += lane() >= distance ? before : 0;
+    }
+    return value;
 }
 
 /* For values below 2^BITS. It adds limbs so short that 32 of them cannot carry. */

@@ -1,5 +1,6 @@
 /* The kernel: the five operations, one output at a time for each cluster (docs/gpu.md). */
 #include "kernels/cuda/device/chain.cuh"
+#include "kernels/cuda/device/fast.cuh"
 #include "kernels/cuda/device/hooks.cuh"
 #include "kernels/cuda/device/logprobs.cuh"
 #include "kernels/cuda/device/speculate.cuh"
@@ -134,30 +135,67 @@ static INLINE void output_run()
         array_store_integer(&s.task.args.status, s.output, 0, status);
 }
 
-/* Opens the launch's `index`th output. */
-static INLINE void launch_open(const plan_params &params, uint32_t index)
+/* Returns `index`, which meanwhile lies in shared memory, since the passes need the registers. */
+static INLINE uint32_t general_run(const plan_packed_job *job, uint32_t output, uint32_t *scratch,
+                                   uint32_t index)
 {
+    __syncthreads();
+    if (threadIdx.x == 0)
+        shared().index = index;
+    if (Cluster::block_rank() > 0) {
+        cluster_serve();
+    } else {
+        output_open(job, output, scratch);
+        output_run();
+        if (cluster_blocks() > 1)
+            cluster_run(PASS_DISMISS);
+    }
+    return shared().index;
+}
+
+/* Starts to load the cluster's first row, while its parameters are still on their way. */
+static INLINE void ahead_fetch(const fast_table &table, uint32_t cluster)
+{
+    uint32_t at = cluster_thread() * PLAN_AHEAD_BYTES;
+    if (at < table.cols)
+        prefetch(table_row(table, (int32_t)cluster) + at);
+}
+
+/* One of the launch's outputs. */
+struct Place {
+    const plan_packed_job *job;
+    uint32_t output, fast_positions;
+};
+
+static INLINE Place place_find(const plan_params &params, uint32_t index)
+{
+    if (params.job_count == 1)
+        return {&params.job, params.job.end - params.outputs + index, params.job.fast_positions};
     uint32_t which = 0;
     while (params.ends[which] <= index)
         which++;
-    const plan_packed_job *job =
-        params.job_count == 1 ? &params.job
-                              : reinterpret_cast<const plan_packed_job *>(params.jobs) + which;
-    uint64_t scratch = params.scratch + blockIdx.x / cluster_blocks() * params.slot_bytes;
-    output_open(job, job->end - (params.ends[which] - index), reinterpret_cast<uint32_t *>(scratch),
-                index + gridDim.x / cluster_blocks());
+    const plan_packed_job *job = reinterpret_cast<const plan_packed_job *>(params.jobs) + which;
+    return {job, job->end - params.ends[which] + index, job->fast_positions};
 }
 
 extern "C" __global__ void __launch_bounds__(PLAN_MAX_THREADS, 1)
     lpsd_run_tasks(const __grid_constant__ plan_params params)
 {
-    if (Cluster::block_rank() > 0)
-        return cluster_serve();
-    for (uint32_t index = blockIdx.x / cluster_blocks(); index < params.outputs;
-         index = shared().next_index) {
-        launch_open(params, index);
-        output_run();
-    }
-    if (cluster_blocks() > 1)
-        cluster_run(PASS_DISMISS);
+    uint32_t index = blockIdx.x >> params.cluster_shift;
+    ahead_fetch(params.logits_ahead, index);
+    ahead_fetch(params.mask_ahead, index);
+    uint32_t next = 0; /* the position that the fast path takes next */
+    do {
+        const Place place = place_find(params, index);
+        uint32_t *scratch = reinterpret_cast<uint32_t *>(
+            params.scratch + (blockIdx.x >> params.cluster_shift) * params.slot_bytes);
+        if (place.fast_positions > 0 && next != FAST_LEFT) {
+            next = fast_run(fast_open(&place.job->fast.call, place.fast_positions, place.output,
+                                      next, scratch));
+        } else {
+            index = general_run(place.job, place.output, scratch, index);
+            next = FAST_DONE;
+        }
+        index += next == FAST_DONE ? gridDim.x >> params.cluster_shift : 0;
+    } while (index < params.outputs);
 }

@@ -39,14 +39,12 @@ static INLINE void task_unpack(const plan_packed_job *job)
     }
 }
 
-static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint32_t *scratch,
-                               uint32_t next_index)
+/* No thread may still be reading the last output's task. */
+static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint32_t *scratch)
 {
     Shared &s = shared();
-    __syncthreads();
     task_unpack(job);
     if (threadIdx.x == 0) {
-        s.next_index = next_index;
         s.output = output;
         s.position = s.depth = 0;
         s.pass.scratch = scratch;

@@ -43,8 +43,7 @@ static INLINE uint64_t token_weigh(float value, uint32_t id, bool residual)
 
 /* The weigher for logits, in two registers and with its other cases compiled away. */
 struct LogitScale {
-    float best = shared().pass.weigher.best;
-    float scale = shared().pass.weigher.scale;
+    float best, scale;
 
     INLINE float operator()(float value) const
     {
@@ -53,18 +52,18 @@ struct LogitScale {
     }
 };
 
+static INLINE LogitScale pass_scale()
+{
+    return {shared().pass.weigher.best, shared().pass.weigher.scale};
+}
+
 /* Calls f(value, key) for each token with a key in the pass's range. */
 template <class F> static INLINE void group_each(const float *values, int32_t first, F f)
 {
     const Pass &pass = shared().pass;
-    float least = key_value(pass.low);
-    uint32_t candidates = 0;
-    UNROLL
-    for (uint32_t i = 0; i < GROUP; i++)
-        candidates |= (uint32_t)(values[i] >= least) << i;
-
     NO_UNROLL
-    for (; candidates; candidates &= candidates - 1) {
+    for (uint32_t candidates = group_reaching(values, key_value(pass.low)); candidates;
+         candidates &= candidates - 1) {
         float value = group_get(values, lowest_bit(candidates));
         uint64_t key = key_make(value, (uint32_t)first + lowest_bit(candidates));
         if (key >= pass.low && key <= pass.high)
@@ -96,7 +95,7 @@ constexpr uint32_t LANE_WEIGHT_BITS = WEIGHT_BITS + 8;
 static_assert((LPSD_MAX_VOCAB / STEP / MAX_TILES + 1) * GROUP < 1 << 8, "a lane's share of a tile");
 
 struct LogitAdder : TileAdder<LANE_WEIGHT_BITS> {
-    LogitScale scale;
+    LogitScale scale = pass_scale();
 
     INLINE void visit(float *values, int32_t first, Total &sum)
     {
@@ -263,7 +262,7 @@ static INLINE void bin_add(uint32_t bin, uint64_t amount)
 NOINLINE void pass_bin_logits()
 {
     bins_clear();
-    LogitScale scale;
+    const LogitScale scale = pass_scale();
     sweep_groups<2>([&](float *values, int32_t first) {
         if (shared().pass.low != KEEP_ALL)
             group_cut(values, first, shared().pass.low);

@@ -138,6 +138,26 @@ static INLINE void group_allow(float *values, uint32_t allowed)
         values[i] = allowed >> i & 1 ? values[i] : -INFINITY;
 }
 
+/* NaN if any value is. */
+static INLINE float group_max(const float *values)
+{
+    float most = values[0];
+    UNROLL
+    for (uint32_t i = 1; i < GROUP; i++)
+        most = max_or_nan(most, values[i]);
+    return most;
+}
+
+/* A bit for each value that is at least `least`. */
+static INLINE uint32_t group_reaching(const float *values, float least)
+{
+    uint32_t bits = 0;
+    UNROLL
+    for (uint32_t i = 0; i < GROUP; i++)
+        bits |= (uint32_t)(values[i] >= least) << i;
+    return bits;
+}
+
 /* Stop ids, bias, penalties, probabilities and the like. Returns what is still allowed. */
 static INLINE uint32_t group_refine(float *values, uint32_t allowed, int32_t first)
 {

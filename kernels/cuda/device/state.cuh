@@ -43,6 +43,11 @@ static INLINE uint64_t level_cut(uint32_t level)
     return (uint64_t)level << ID_BITS;
 }
 
+static INLINE uint32_t value_level(float value)
+{
+    return value < INFINITY ? float_key(value) : LEVEL_BAD;
+}
+
 static INLINE uint32_t key_level(uint64_t key)
 {
     return (uint32_t)(key >> ID_BITS);
@@ -147,7 +152,7 @@ struct Shared {
      * pass is kept here because the pass needs the registers. */
     struct task task;
     Cell cells[ARGUMENT_COUNT]; /* this output's element of each column */
-    uint32_t next_index;        /* of the launch's outputs */
+    uint32_t index;             /* of the launch's outputs */
     uint32_t output;
     uint32_t position, depth; /* of the logits and of the results, which differ in a tree */
     uint32_t next_position;   /* or 0 for none */

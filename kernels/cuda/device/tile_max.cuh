@@ -25,15 +25,6 @@ template <bool WIDE> static INLINE Span inside_find()
     return {begin, end - (end - begin) % RUN_TILES<WIDE>};
 }
 
-static INLINE uint32_t group_level(const float *values)
-{
-    float best = values[0];
-    UNROLL
-    for (uint32_t i = 1; i < GROUP; i++)
-        best = max_or_nan(best, values[i]);
-    return best < INFINITY ? float_key(best) : LEVEL_BAD;
-}
-
 template <bool WIDE>
 static INLINE void run_fetch(Fetched *fetched, const Reader &reader, int32_t first)
 {
@@ -69,7 +60,7 @@ template <bool WIDE> static INLINE Span inside_tile_max()
             float values[GROUP];
             group_widen<WIDE>(values, reader, fetched[i]);
             group_allow(values, bits_decode(fetched[i].mask, first));
-            uint32_t level = warp_max(group_level(values));
+            uint32_t level = warp_max(value_level(group_max(values)));
             best = larger(best, level);
             own = lane() == i ? level : own;
         }
@@ -93,7 +84,7 @@ struct MaxFinder {
 
     INLINE void visit(const float *values, int32_t, Total &level)
     {
-        level = larger(level, group_level(values));
+        level = larger(level, value_level(group_max(values)));
     }
 
     INLINE void finish(uint32_t tile, Total level)

@@ -39,18 +39,30 @@ void plan_pack(struct plan_packed_job *packed, const struct plan_job *job)
         if (id < ARGUMENT_COUNT && task_reads_by_slot(&job->task, id))
             packed->by_slot[id / 32] |= BIT(id % 32);
     }
+    packed->fast_positions = fast_serves(&job->task) ? job->task.positions : 0;
+    if (packed->fast_positions)
+        fast_prepare(&packed->fast.call, &job->task);
+}
+
+static size_t slot_round(size_t bytes)
+{
+    return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
 }
 
 static size_t task_slot_bytes(const struct task *task)
 {
-    size_t bytes = plan_scratch_of(task).end * sizeof(uint32_t);
-    return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+    return slot_round(plan_scratch_of(task).end * sizeof(uint32_t));
+}
+
+static size_t scratch_limit(const struct plan_device *device)
+{
+    size_t limit = device->scratch_limit;
+    return limit && limit < PLAN_MAX_SCRATCH ? limit : PLAN_MAX_SCRATCH;
 }
 
 static uint32_t slots_in_limit(const struct plan_device *device, size_t slot_bytes)
 {
-    size_t limit = device->scratch_limit;
-    size_t slots = (limit && limit < PLAN_MAX_SCRATCH ? limit : PLAN_MAX_SCRATCH) / slot_bytes;
+    size_t slots = scratch_limit(device) / slot_bytes;
     return slots ? (uint32_t)slots : 1;
 }
 
@@ -78,6 +90,20 @@ static uint32_t threads_pick(const struct plan_device *device, uint32_t clusters
     return min_u32(warps * WARP, roomy ? PLAN_MAX_THREADS : PAIRED_THREADS);
 }
 
+/* For a table that has a row for each position, in order. */
+static struct fast_table ahead_of(const lpsd_array *table, const struct plan_job *job)
+{
+    const struct task *task = &job->task;
+    uint64_t stride = table->stride * task->positions;
+    if (table->place <= LPSD_VALUE || stride > UINT32_MAX ||
+        table->rows < task->count * task->positions || array_present(&task->args.rows) ||
+        array_present(&task->args.cu_rows))
+        return (struct fast_table){0};
+    return (struct fast_table){(uintptr_t)table->data + job->begin * stride, (uint32_t)stride,
+                               min_u32(table->cols, FAST_MAX_VOCAB) *
+                                   (uint32_t)lpsd_type_size(table->type)};
+}
+
 void plan_make(struct launch_plan *plan, const struct plan_device *device,
                const struct plan_job *jobs, uint32_t job_count)
 {
@@ -86,15 +112,30 @@ void plan_make(struct launch_plan *plan, const struct plan_device *device,
     params->job_count = job_count;
     plan_pack(&params->job, jobs);
 
+    if (job_count == 1 && params->job.fast_positions) {
+        const lpsd_batch *args = &jobs->task.args;
+        params->logits_ahead = ahead_of(&args->logits, jobs);
+        if (!array_present(&args->mask_rows))
+            params->mask_ahead = ahead_of(&args->bitmask, jobs);
+    }
+
     uint32_t vocab = 0;
+    bool abreast = false;   /* the blocks of a cluster may take a position each */
+    size_t block_bytes = 0; /* the scratch that each of them then needs */
     for (uint32_t i = 0; i < job_count; i++) {
+        const struct task *task = &jobs[i].task;
         params->outputs += jobs[i].end - jobs[i].begin;
         params->ends[i] = params->outputs;
-        if (jobs[i].task.args.logits.cols > vocab)
-            vocab = jobs[i].task.args.logits.cols;
-        size_t slot_bytes = task_slot_bytes(&jobs[i].task);
+        if (task->args.logits.cols > vocab)
+            vocab = task->args.logits.cols;
+        size_t slot_bytes = task_slot_bytes(task);
         if (slot_bytes > params->slot_bytes)
             params->slot_bytes = slot_bytes;
+        if (task->positions > 1 && fast_serves(task)) {
+            abreast = true;
+            if (plan_scratch_of(task).rules > 0)
+                block_bytes = slot_round(FAST_SCRATCH_WORDS(vocab) * sizeof(uint32_t));
+        }
     }
 
     uint32_t clusters =
@@ -102,7 +143,13 @@ void plan_make(struct launch_plan *plan, const struct plan_device *device,
     if (params->slot_bytes)
         clusters = min_u32(clusters, slots_in_limit(device, params->slot_bytes));
     plan->cluster = cluster_size_pick(device, clusters, vocab);
-    plan->threads = threads_pick(device, clusters, plan->cluster, vocab);
+    while (plan->cluster > 1 && block_bytes * plan->cluster * clusters > scratch_limit(device))
+        plan->cluster /= 2;
+    if (plan->cluster > 1 && block_bytes * plan->cluster > params->slot_bytes)
+        params->slot_bytes = block_bytes * plan->cluster;
+    params->cluster_shift = (uint32_t)__builtin_ctz(plan->cluster);
+    plan->threads =
+        threads_pick(device, clusters, plan->cluster, abreast ? vocab * plan->cluster : vocab);
     plan->blocks = clusters * plan->cluster;
     plan->scratch_bytes = clusters * params->slot_bytes;
 }

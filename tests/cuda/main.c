@@ -16,7 +16,10 @@
 static lpsd_code run_on_harness(const struct round *round, struct fault *fault)
 {
     uint32_t max_cluster = harness_has_clusters() ? PLAN_MAX_CLUSTER : 1;
-    struct plan_device device = {MULTIPROCESSORS, max_cluster, round->threads, round->cluster};
+    struct plan_device device = {.multiprocessors = MULTIPROCESSORS,
+                                 .max_cluster = max_cluster,
+                                 .force_threads = round->threads,
+                                 .force_cluster = round->cluster};
     struct launch_plan plan;
     plan_make(&plan, &device, round->jobs, round->job_count);
     if (plan.blocks == 0)

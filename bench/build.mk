@@ -22,6 +22,11 @@ ifeq ($(wildcard $(PEERS_ENV)/include/llama.h),)
 TIDY_SKIP += bench/cpu/llama_chain.c
 endif
 
-.PHONY: bench
-bench: $(FLOORS) $(BENCH)/llama_chain.so $(BENCH)/c_calls.so $(PYTHON_PACKAGE) peers-env ## time the CPU kernels beside their peers (ONLY=filters)
-	PYTHONPATH=$(OUT)/python:tests/conformance $(PEERS_ENV)/bin/python bench/cpu/run.py $(BENCH) $(ONLY)
+RUN_BENCH = PYTHONPATH=$(OUT)/python:tests/conformance $(PEERS_ENV)/bin/python
+
+.PHONY: bench bench-stability
+bench: $(FLOORS) $(BENCH)/llama_chain.so $(BENCH)/c_calls.so $(PYTHON_PACKAGE) peers-env ## time the CPU kernels beside their peers (ONLY=filters, BESIDE=another/liblpsd.so)
+	$(RUN_BENCH) bench/cpu/run.py $(BENCH) $(ONLY) $(BESIDE:%=--beside %)
+
+bench-stability: $(PYTHON_PACKAGE) peers-env ## count the tokens that a batch's rounding changes, for each draw
+	$(RUN_BENCH) bench/cpu/stability.py

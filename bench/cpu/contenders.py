@@ -13,6 +13,7 @@ import numpy as np
 import reference
 import torch
 import transformers
+from builds import Build
 from timing import Call
 
 import lpsd
@@ -45,7 +46,7 @@ def check_kept(peer: str, tokens: Any, x: Any, options: Options) -> None:
 
 
 class Contenders:
-    def __init__(self, libraries: Path) -> None:
+    def __init__(self, libraries: Path, beside: Path | None) -> None:
         torch.set_num_threads(1)
         self.sampler = lpsd.embedded(threads=1)
         self.isa: str = self.sampler.describe()["isa"]
@@ -53,6 +54,10 @@ class Contenders:
         self._c_calls = ctypes.CDLL(str(libraries / "c_calls.so"))
         self._llama = ctypes.CDLL(str(libraries / "llama_chain.so"))
         self._llama.chain_new.restype = c_void_p
+        paths = (
+            {"this build": libraries / "../lib/liblpsd.so", "other build": beside} if beside else {}
+        )
+        self._builds = {name: Build(path, self._c_calls) for name, path in paths.items()}
 
     def lpsd(
         self,
@@ -67,12 +72,23 @@ class Contenders:
         given = {k: v for k, v in options.items() if not (tables and k in ("bias", "history"))}
         given.update(tables or {}, seed=SEED)
         tokens = sampler.sample(x, mask, **given).tokens
-        for i, row in enumerate(expected_rows(x, mask, options)):
-            if not row.may_draw(int(tokens[i]), reference.uniform(SEED, 0, i)):
-                raise SystemExit(f"lpsd drew a wrong token for row {i} under {dict(options)}")
+        if options.get("draw") == "race":
+            check_kept("lpsd", tokens, x, options)
+        else:
+            for i, row in enumerate(expected_rows(x, mask, options)):
+                if not row.may_draw(int(tokens[i]), reference.uniform(SEED, 0, i)):
+                    raise SystemExit(f"lpsd drew a wrong token for row {i} under {dict(options)}")
         # A new offset each time, so that no draw repeats.
         offsets = iter(range(1, 1 << 62))
         return lambda: sampler.sample(x, mask, offset=next(offsets), **given)
+
+    def builds(self, x: Any, options: Options) -> dict[str, Call]:
+        """This build and the other one, if there is one. They must draw the same tokens."""
+        p = reference.Params(**options)
+        calls = {name: build.call(x, p) for name, build in self._builds.items()}
+        if len({call().tobytes() for call in calls.values()}) > 1:
+            raise SystemExit(f"the two builds drew different tokens under {dict(options)}")
+        return calls
 
     def read(self, x: Any, streams: int = 1, ahead: int = 0) -> Call:
         arguments = address(x), *map(c_size_t, (x.nbytes, streams, ahead))

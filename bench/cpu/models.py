@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from contenders import Contenders
 from suites import BATCH, GREEDY, SAMPLED, SETTINGS, TOP_K, TOP_P, Cell, aligned, beside_peers
-from timing import Call, race
+from timing import Call, take_turns
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lpsd.transformers
@@ -55,4 +55,4 @@ def generation(who: Contenders, peers: bool) -> Iterator[Cell]:
     adapter = {"custom_generate": lpsd.transformers.generate, "sampler": who.sampler}
     for batch, setting in ((1, TOP_K), (BATCH, TOP_K), (BATCH, TOP_P)):
         calls = {"lpsd": generate(batch, setting, **adapter), "stock": generate(batch, setting)}
-        yield Cell(f"distilgpt2 B={batch}", setting, race(calls, batch * NEW_TOKENS))
+        yield Cell(f"distilgpt2 B={batch}", setting, take_turns(calls, batch * NEW_TOKENS))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import chart
 import models
+import reads
 import suites
 import targets
 import transformers
@@ -21,7 +22,7 @@ from suites import Cell, Suite
 SUITES: dict[str, Suite] = {
     suite.__name__: suite
     for suite in (
-        *(suites.filters, suites.cached, suites.dtypes, suites.masks, suites.masks_alone),
+        *(reads.reads, suites.filters, suites.dtypes, suites.masks, suites.masks_alone),
         *(suites.hard_rows, suites.threads, suites.features, suites.binding, suites.sizes),
         *(models.real_logits, models.generation),
     )
@@ -35,8 +36,10 @@ def processor() -> str:
 
 def line(cell: Cell) -> str:
     times = "  ".join(f"{name} {time:,.1f}" for name, time in cell.times.items())
-    speedup = f"  ({cell.speedup():.1f}x)" if "llama.cpp" in cell.times else ""
-    return f"  {cell.rows:<16} {cell.setting:<21} {times}{speedup}"
+    ratios = [f"{cell.ratio('lpsd', 'read'):.2f} reads"] if "read" in cell.times else []
+    if "llama.cpp" in cell.times:
+        ratios.append(f"{cell.speedup():.1f}x, race {cell.speedup('race'):.1f}x")
+    return f"  {cell.rows:<16} {cell.setting:<26} {times}  {'; '.join(ratios)}".rstrip()
 
 
 def main() -> None:
@@ -44,13 +47,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds the C contenders, and takes the results")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--no-peers", action="store_true", help="only lpsd and the floors")
+    parser.add_argument("--beside", type=Path, help="another build's liblpsd.so, to time as well")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    who = Contenders(args.folder)
+    who = Contenders(args.folder, args.beside)
     machine = f"{processor()} ({who.isa})"
     chosen = args.suites or list(SUITES)
     results: dict[str, list[Cell]] = {name: [] for name in chosen}
@@ -60,7 +64,7 @@ def main() -> None:
             results[name].append(cell)
             print(line(cell), flush=True)
 
-    verdicts = list(targets.judge(results))
+    verdicts = list(targets.judge(results, who.isa))
     print("Targets, each at its worst cell")
     for v in verdicts:
         outcome = "met" if v.met else "MISSED"

@@ -12,7 +12,7 @@ import numpy as np
 import rows
 import torch
 from contenders import Contenders, Options
-from timing import Call, alternate, race
+from timing import Call, alternate, take_turns
 
 VOCAB, BATCH, TEMPERATURE = 128256, 32, 0.8
 CACHED_BATCH = 8
@@ -29,7 +29,6 @@ SETTINGS: dict[str, Options] = {
     JOINT: {"temperature": TEMPERATURE, "top_k": 50, "top_p": 0.9, "order": "joint"},
 }
 SAMPLED = (NO_FILTER, TOP_K, TOP_P, MIN_P)
-PEAKED = ("chat", "prose")
 PEERS = ("llama.cpp", "transformers")
 
 
@@ -42,9 +41,9 @@ class Cell:
     def ratio(self, over: str, under: str) -> float:
         return self.times[over] / self.times[under]
 
-    def speedup(self) -> float:
+    def speedup(self, name: str = "lpsd") -> float:
         """Over the faster peer."""
-        return min(self.times[peer] for peer in PEERS) / self.times["lpsd"]
+        return min(self.times[peer] for peer in PEERS) / self.times[name]
 
 
 Suite = Callable[[Contenders, bool], Iterator[Cell]]
@@ -63,20 +62,26 @@ def synthetic(shape: str, batch: int = BATCH, vocab: int = VOCAB) -> Any:
     return aligned(rows.logits(shape, batch, vocab, np.random.default_rng(0)))
 
 
+def beside_reads(who: Contenders, x: Any, calls: dict[str, Call]) -> dict[str, float]:
+    reads = {"read": who.read(x), "ahead": who.read(x, ahead=16), "best read": who.read(x, 4)}
+    times = alternate(reads | calls, len(x))
+    times["read"] = min(times["read"], times.pop("ahead"))  # without prefetching, or with it
+    times["best read"] = min(times["best read"], times["read"])
+    return times
+
+
 def beside_peers(who: Contenders, name: str, x: Any, setting: str, peers: bool) -> Cell:
     options = SETTINGS[setting]
-    calls = {"read": who.read(x), "ahead": who.read(x, ahead=16), "best read": who.read(x, 4)}
-    calls["lpsd"] = who.lpsd(x, options)
+    calls = {"lpsd": who.lpsd(x, options), "race": who.lpsd(x, {**options, "draw": "race"})}
+    calls |= who.builds(x, options)
     if x.shape[1] % 128 == 0:
         calls["loop"] = who.loop(x, TEMPERATURE)
     if setting == GREEDY:
         calls["numpy"] = lambda: x.argmax(axis=1)
-    times = alternate(calls, len(x))
-    times["read"] = min(times["read"], times.pop("ahead"))  # without prefetching, or with it
-    times["best read"] = min(times["best read"], times["read"])
+    times = beside_reads(who, x, calls)
     if peers and setting != JOINT:
         rivals = {"llama.cpp": who.llama(x, options), "transformers": who.transformers(x, options)}
-        times.update(race(rivals, len(x)))
+        times.update(take_turns(rivals, len(x)))
     return Cell(name, setting, times)
 
 
@@ -95,14 +100,6 @@ def sizes(who: Contenders, peers: bool) -> Iterator[Cell]:
             yield beside_peers(who, f"V={vocab} B={batch}", x, setting, peers)
 
 
-def cached(who: Contenders, peers: bool) -> Iterator[Cell]:
-    """A batch that stays in the cache, where a read is cheapest and the rest of the work shows."""
-    for shape in PEAKED:
-        x = synthetic(shape, CACHED_BATCH)
-        for setting in (GREEDY, TOP_K, MIN_P):
-            yield beside_peers(who, shape, x, setting, peers=False)
-
-
 def dtypes(who: Contenders, peers: bool) -> Iterator[Cell]:
     """They take long turns, since together they would not fit the cache."""
     for shape in rows.SHAPES:
@@ -110,7 +107,7 @@ def dtypes(who: Contenders, peers: bool) -> Iterator[Cell]:
         typed = {"lpsd": x, "bf16": aligned(x, ml_dtypes.bfloat16), "f16": aligned(x, np.float16)}
         for setting in (GREEDY, *SAMPLED):
             calls = {name: who.lpsd(logits, SETTINGS[setting]) for name, logits in typed.items()}
-            yield Cell(shape, setting, race(calls, BATCH))
+            yield Cell(shape, setting, take_turns(calls, BATCH))
 
 
 def random_masks() -> dict[str, Any]:
@@ -166,7 +163,7 @@ def threads(who: Contenders, peers: bool) -> Iterator[Cell]:
     for shape, setting in (("prose", NO_FILTER), ("prose", TOP_P), ("flat", TOP_P)):
         x, options = synthetic(shape), SETTINGS[setting]
         calls = {"lpsd": who.lpsd(x, options), "two threads": who.lpsd(x, options, threads=2)}
-        yield Cell(shape, setting, race(calls, BATCH))
+        yield Cell(shape, setting, take_turns(calls, BATCH))
 
 
 def features(who: Contenders, peers: bool) -> Iterator[Cell]:
@@ -181,7 +178,7 @@ def features(who: Contenders, peers: bool) -> Iterator[Cell]:
         times = alternate({"lpsd": call, "plain": who.lpsd(x, plain)}, BATCH)
         if peer:
             rivals = {"transformers": peer, "plain transformers": who.transformers(x, plain)}
-            times.update(race(rivals, BATCH))
+            times.update(take_turns(rivals, BATCH))
         return Cell("prose", name, times)
 
     history = rng.integers(0, VOCAB, 1000).tolist()
@@ -200,6 +197,15 @@ def features(who: Contenders, peers: bool) -> Iterator[Cell]:
     options = {**plain, "repetition_penalty": 1.1, "history": history}
     call = who.lpsd(x, options, tables={"history": table(history, np.int32)})
     yield cell("128,000-token history", call, who.transformers(x, options) if peers else None)
+
+    history = rng.integers(0, VOCAB, 8000).tolist()
+    for presence in (0.1, -0.1):
+        options = {**plain, "presence_penalty": presence, "history": history}
+        call = who.lpsd(x, options, tables={"history": table(history, np.int32)})
+        yield cell(f"8,000-token history at {presence:+}", call, None)
+
+    scored = table(rng.integers(0, VOCAB, 1024), np.int32)
+    yield cell("1,024 ids scored", lambda: who.sampler.score(x, scored), None)
 
     call = who.lpsd(x, {**plain, "logprobs": 20})
     yield cell("20 log-probabilities", call, who.transformers(x, plain, 20) if peers else None)

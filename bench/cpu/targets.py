@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from statistics import geometric_mean
 
-from suites import GREEDY, MIN_P, NO_FILTER, PEAKED, SAMPLED, TOP_K, TOP_P, Cell
+from reads import BUDGETS, COLUMNS, column
+from suites import GREEDY, SAMPLED, Cell
 
 
 @dataclass(frozen=True)
@@ -31,23 +33,30 @@ def ratio(over: str, under: str) -> Callable[[Cell], float]:
     return lambda cell: cell.ratio(over, under)
 
 
-def judge(results: Mapping[str, list[Cell]]) -> Iterator[Verdict]:
-    def cells(suite: str, *settings: str, peaked: bool = False) -> list[Cell]:
-        return [
-            cell
-            for cell in results.get(suite, [])
-            if (not settings or cell.setting in settings) and (not peaked or cell.rows in PEAKED)
-        ]
+def judge(results: Mapping[str, list[Cell]], isa: str) -> Iterator[Verdict]:
+    def cells(suite: str, *settings: str) -> list[Cell]:
+        return [c for c in results.get(suite, []) if not settings or c.setting in settings]
 
-    cheap = cells("filters", GREEDY, TOP_K, MIN_P, peaked=True)
-    yield from worst("greedy, top-k, min-p in reads", cheap, ratio("lpsd", "read"), "<=", 1.3)
-    loops = ratio("lpsd", "loop")
-    yield from worst("no filter in bare loops", cells("filters", NO_FILTER), loops, "<=", 1.25)
-    yield from worst("top-p in bare loops", cells("filters", TOP_P, peaked=True), loops, "<=", 1.5)
-    if raced := [cell for cell in cells("filters", *SAMPLED) if "llama.cpp" in cell.times]:
-        yield from worst("speed-up over the faster peer", raced, Cell.speedup, ">=", 4.5)
-        mean = geometric_mean(map(Cell.speedup, raced))
-        yield Verdict("its geometric mean", mean, ">= 14", mean >= 14, f"{len(raced)} cells")
+    for budget, (batch, dtype) in product(BUDGETS, COLUMNS):
+        timed = [c for c in cells("reads", *budget.settings) if c.rows == column(batch, dtype)]
+        most = budget.most(batch, dtype, isa)
+        yield from worst(f"{budget.name} in reads", timed, ratio("lpsd", "read"), "<=", most)
+    if peered := [cell for cell in cells("filters", *SAMPLED) if "llama.cpp" in cell.times]:
+        yield from worst("speed-up over the faster peer", peered, Cell.speedup, ">=", 4.5)
+        for draw, name, least in (
+            ("cdf", "lpsd", 14),
+            ("race", "race", 40 if isa == "avx512" else 25),
+        ):
+            mean = geometric_mean(cell.speedup(name) for cell in peered)
+            yield Verdict(
+                f"its geometric mean, {draw}",
+                mean,
+                f">= {least}",
+                mean >= least,
+                f"{len(peered)} cells",
+            )
+    both = [cell for suite in results.values() for cell in suite if "other build" in cell.times]
+    yield from worst("against the other build", both, ratio("this build", "other build"), "<=", 1.0)
     greedy = cells("filters", GREEDY)
     yield from worst("greedy against NumPy", greedy, ratio("lpsd", "numpy"), "<=", 1.1)
     for suite, name, bound in (
@@ -58,6 +67,7 @@ def judge(results: Mapping[str, list[Cell]]) -> Iterator[Verdict]:
         ("masks", "1% mask", 1.0),
     ):
         yield from worst(f"{name} against f32", cells(suite), ratio(name, "lpsd"), "<=", bound)
+    loops = ratio("lpsd", "loop")
     yield from worst("any row in bare loops", cells("hard_rows") + cells("filters"), loops, "<=", 5)
     yield from worst("two threads", cells("threads"), ratio("lpsd", "two threads"), ">=", 1.7)
     penalised = cells("features")[:1]

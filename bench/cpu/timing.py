@@ -23,7 +23,7 @@ def seconds(call: Call, repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def race(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
+def take_turns(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
     """Each contender's microseconds a row, over rounds in which they take turns.
 
     It is the lower quartile, since a machine's other tenants only ever add time.
@@ -43,7 +43,7 @@ def race(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
 
 
 def alternate(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
-    """As `race`, but the medians of far shorter turns, for quick contenders over the same logits.
+    """As `take_turns`, but the medians of far shorter turns, for quick contenders over the same logits.
 
     They keep the caches warm for each other, and share even a brief change in the machine's speed.
     """

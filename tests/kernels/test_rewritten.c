@@ -60,6 +60,15 @@ static struct split split_tiles(const struct view *view, const uint32_t *tiles, 
     return split;
 }
 
+static struct winner race_view(const struct view *view, const struct race *race, float *noises,
+                               float *bounds, uint32_t *tiles)
+{
+    scribble();
+    struct winner winner = real->race(view, race, noises, bounds, tiles);
+    scribble();
+    return winner;
+}
+
 /* A value may also change between its test and its copy. */
 static uint32_t gather(const struct view *view, const uint32_t *tiles, uint32_t count,
                        float threshold, float *values, uint32_t *ids)
@@ -94,6 +103,7 @@ Test(rewritten, every_id_stays_inside_the_vocabulary)
         ops.weigh = weigh_tiles;
         ops.split = split_tiles;
         ops.gather = gather;
+        ops.race = race_view;
         struct trial trial;
         uint32_t vocab = (uint32_t)DICE_PICK(&dice, 1, 100, 129, 1000, 4224, 9001, 20000);
         trial_make(&trial, seed, (lpsd_op)(LPSD_OP_SAMPLE + seed % LPSD_OP_VERIFY), OUTPUTS, vocab);

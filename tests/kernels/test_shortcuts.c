@@ -205,3 +205,37 @@ Test(shortcuts, a_dense_mask_may_ban_every_finite_value)
         logits[id] = mask[id / 32] >> id % 32 & 1 ? -INFINITY : logits[id];
     cr_assert_eq(best_allowed(), -1);
 }
+
+/* How many tokens stood for the row under top-k 8 and a history of every 50th id. */
+static uint32_t tokens_adjusted(lpsd_batch batch)
+{
+    static int32_t history[VOCAB / 50];
+    for (size_t i = 0; i < LENGTH(history); i++)
+        history[i] = (int32_t)i * 50;
+    int32_t token;
+    struct task task;
+    struct fault fault;
+    const struct cpu_ops *ops;
+    batch.size = sizeof batch;
+    batch.logits = lpsd_table(logits, LPSD_F32, 1, VOCAB);
+    batch.history = lpsd_table(history, LPSD_I32, 1, LENGTH(history));
+    batch.top_k = lpsd_integer(8);
+    batch.tokens = lpsd_results(&token, LPSD_I32, 1, 1);
+    cr_assert_eq(task_init(&task, LPSD_OP_SAMPLE, &batch, &fault), LPSD_OK, "%s", fault.message);
+    cr_assert_eq(cpu_ops_find(NULL, &ops, &fault), LPSD_OK);
+    struct cpu_worker *worker = cpu_worker_new(ops);
+    cr_assert_eq(cpu_run(worker, &task, 0, 1, &fault), LPSD_OK);
+    uint32_t len = worker->row.len;
+    cpu_worker_free(worker);
+    return len;
+}
+
+Test(shortcuts, raising_penalties_and_ties_keep_the_shortlist)
+{
+    fill_zipf(1.3);
+    cr_assert_lt(tokens_adjusted((lpsd_batch){.presence_penalty = lpsd_real(-0.1)}), 50);
+    cr_assert_lt(tokens_adjusted((lpsd_batch){.frequency_penalty = lpsd_real(-0.1)}), 50);
+    cr_assert_lt(tokens_adjusted((lpsd_batch){.repetition_penalty = lpsd_real(0.9)}), 50);
+    memset(logits, 0, sizeof logits);
+    cr_assert_leq(tokens_adjusted((lpsd_batch){.presence_penalty = lpsd_real(0.1)}), TILE);
+}

@@ -3,8 +3,8 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
-import check
 import numpy as np
+import trials
 from daemons import PATIENCE_S
 
 import lpsd
@@ -16,16 +16,16 @@ def decode(open_sampler, seed, visits, vocabs):
     """What one worker draws. Each visit is a new connection, and its batch changes every step."""
     rng, drawn = np.random.default_rng(seed), []
     for visit in range(visits):
-        with open_sampler(check.pick(rng, "ring", "socket")) as sampler:
-            dtype, vocab = check.pick(rng, *check.DTYPES), check.pick(rng, *vocabs)
+        with open_sampler(trials.pick(rng, "ring", "socket")) as sampler:
+            dtype, vocab = trials.pick(rng, *trials.DTYPES), trials.pick(rng, *vocabs)
             buffer = sampler.empty((3, vocab), dtype)
             for step in range(rng.integers(1, 4)):
-                x, mask = check.random_batch(rng, rng.integers(1, 4), vocab, dtype)
-                params = [check.with_adjustments(check.random_params(rng), row, rng) for row in x]
-                options = check.columns(params, check.FILTERS + check.ADJUSTMENTS)
+                x, mask = trials.random_batch(rng, rng.integers(1, 4), vocab, dtype)
+                params = [trials.with_adjustments(trials.random_params(rng), row, rng) for row in x]
+                options = trials.columns(params, trials.FILTERS + trials.ADJUSTMENTS)
                 buffer[: len(x)] = x
                 logits = buffer[: len(x)] if (visit + step) % 2 else x
-                seeds = check.random_words(rng, len(x))
+                seeds = trials.random_words(rng, len(x))
                 result = sampler.sample(logits, mask, seed=seeds, check=False, **options)
                 drawn += result.tokens.tolist()
     return drawn

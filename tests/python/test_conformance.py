@@ -1,5 +1,6 @@
 """tests/conformance/check.py, on every instruction set, thread count and transport at once."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -9,13 +10,19 @@ from pathlib import Path
 import check
 import numpy as np
 import pytest
+import trials
+from daemons import Daemon
 
 import lpsd
 
-# check.py's digest of every group. It never changes: users keep seeds.
-DIGEST = "d7e4ef0bacc82063"
-# The digest of the logits that check.py made for it, which depend on NumPy's generators and exp.
-INPUTS = "a6a0ddc85c459201"
+# For each of check.py's sets, its digest, which never changes: users keep seeds. Then the digest of
+# the logits that it made, which depend on NumPy's generators and exp.
+PINNED = {
+    "first": ("d7e4ef0bacc82063", "a6a0ddc85c459201"),
+    "serving": ("4554ecc5ca9f37af", "679f5d03b9e5193b"),
+    "rules": ("87e70dafdc62faba", "408de3e00eb671ea"),
+    "cuts": ("3071ccc71917f1cd", "336bbd8193fea02c"),
+}
 
 
 def instruction_sets():
@@ -50,7 +57,7 @@ class Chorus:
             in_place = operation in ("filter", "apply_token_bitmask")
             copies = [logits.copy() if in_place else logits for _ in self.others]
             result = getattr(self.first, operation)(logits, *arguments, **options)
-            if not in_place:
+            if operation in ("sample", "verify"):
                 options["seed"] = result.seed
             for sampler, copy in zip(self.others, copies):
                 again = getattr(sampler, operation)(copy, *arguments, **options)
@@ -60,16 +67,24 @@ class Chorus:
         return call
 
 
-def test_every_group_passes_with_one_digest_everywhere(start_daemon, monkeypatch):
-    samplers, transports = [lpsd.embedded(1), lpsd.embedded(2)], itertools.cycle(("ring", "socket"))
-    for isa, threads in itertools.product(instruction_sets(), (1, 2)):
-        daemon = start_daemon("--threads", threads, env={"LPSD_ISA": isa})
-        samplers.append(daemon.connect(transport=next(transports)))
-    chorus = Chorus(samplers)
-    monkeypatch.setattr(check, "digest", hashlib.sha256())
-    for group in check.GROUPS.values():
+@pytest.fixture(scope="module")
+def samplers():
+    found, transports = [lpsd.embedded(1), lpsd.embedded(2)], itertools.cycle(("ring", "socket"))
+    with contextlib.ExitStack() as stack:
+        for isa, threads in itertools.product(instruction_sets(), (1, 2)):
+            daemon = Daemon("--threads", threads, env={"LPSD_ISA": isa})
+            stack.callback(daemon.close)
+            found.append(daemon.connect(transport=next(transports)))
+        yield found
+
+
+@pytest.mark.parametrize("name", check.SETS)
+def test_every_group_passes_with_one_digest_everywhere(name, samplers, monkeypatch):
+    chorus, (digest, inputs) = Chorus(samplers), PINNED[name]
+    monkeypatch.setattr(trials, "digest", hashlib.sha256())
+    for group in check.SETS[name]:
         verdicts = list(group(chorus, np.random.default_rng(0)))
         assert verdicts and [detail for holds, detail in verdicts if not holds] == []
-    if (inputs := chorus.inputs.hexdigest()[:16]) != INPUTS:
-        pytest.skip(f"all passed, but this NumPy makes other logits ({inputs}) than those pinned")
-    assert check.digest.hexdigest()[:16] == DIGEST
+    if (found := chorus.inputs.hexdigest()[:16]) != inputs:
+        pytest.skip(f"all passed, but this NumPy makes other logits ({found}) than those pinned")
+    assert trials.digest.hexdigest()[:16] == digest

@@ -55,7 +55,8 @@ def state_table(call: Call[Any], value: Any) -> Table:
         array = call.take("state", value)
     if array.shape != expected or array.dtype.kind != "f":
         raise InvalidArgument(
-            f"state has shape {array.shape} and dtype {array.dtype}; expected floats of shape {expected}"
+            f"state has shape {array.shape} and dtype {array.dtype}; "
+            f"expected floats of shape {expected}"
         )
     if not is_array(value):
         array = np.asarray(array, FLOAT32)

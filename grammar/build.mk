@@ -8,12 +8,14 @@ $(GRAMMAR): $(call objects,$(wildcard grammar/*.c grammar/supervisor/*.c))
 	$(AR) rcs $@ $^
 
 GRAMMAR_WORKER := $(OUT)/libexec/lpsd/lpsd-grammar
-GRAMMAR_WORKER_LIBS := -lcjson -lpcre2-8 -ldl
-GRAMMAR_VOCAB_OBJECTS := $(call objects,$(addprefix core/base/,fault.c file.c text.c) \
-	grammar/token_name.c $(wildcard grammar/vocab/*.c))
+GRAMMAR_WORKER_LIBS := $(CJSON_LIBS) $(PCRE2_LIBS) -ldl -lm
+# What the worker has that needs no engine, and so can be fuzzed.
+GRAMMAR_READER_OBJECTS := $(call objects,$(addprefix core/base/,fault.c file.c text.c) \
+	grammar/token_name.c $(wildcard $(addprefix grammar/,vocab/*.c schema/*.c translate/*.c)))
 ALL += $(GRAMMAR_WORKER)
 
-$(GRAMMAR_WORKER): $(GRAMMAR_VOCAB_OBJECTS) $(call objects,$(wildcard grammar/worker/*.c))
+$(GRAMMAR_WORKER): $(GRAMMAR_READER_OBJECTS) \
+		$(call objects,grammar/settings.c $(wildcard grammar/worker/*.c))
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(GRAMMAR_WORKER_LIBS)
 

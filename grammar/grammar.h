@@ -11,6 +11,7 @@
 
 #include "core/batch/limits.h"
 #include "core/batch/task.h"
+#include "lpsd.h"
 
 #define GRAMMAR_MAX_TEXT_BYTES (UINT32_C(8) << 20) /* `text` of a grammar */
 #define GRAMMAR_MAX_EOS 256
@@ -27,7 +28,7 @@ struct grammar_options {
     const char *worker; /* lpsd-grammar: $LPSD_GRAMMAR_WORKER, or found from this program's place */
     const char *engine; /* llguidance: $LPSD_LLGUIDANCE, or found from the worker's place */
     uint32_t memory_mb; /* for each tokenizer and each grammar; 2048 */
-    uint32_t compile_ms;      /* for one compile; 10,000 */
+    uint32_t compile_ms;      /* of CPU time for one compile; 10,000 */
     uint32_t mask_ms;         /* for one mask; 2,000 */
     uint32_t max_constraints; /* open handles of one owner; 65,536 */
     uint32_t max_grammars;    /* different grammars in use by one owner; 1,024 */
@@ -114,21 +115,35 @@ enum grammar_op {
     GRAMMAR_COMMIT = 6,   /* tokens: all or none are committed */
     GRAMMAR_FORCED = 7,   /* gives at most `count` tokens in `output` */
     GRAMMAR_ROLLBACK = 8, /* count: tokens to take back; a reset takes back all */
-    GRAMMAR_FORK = 9      /* gives `opened` */
+    GRAMMAR_FORK = 9,     /* gives `opened` */
+    GRAMMAR_WARNINGS = 10 /* gives lines of text in `output`, and then at least one NUL */
 };
 
-/* The numbers of lpsd_grammar_kind. */
-enum grammar_kind {
-    GRAMMAR_KIND_JSON_SCHEMA = 1,
-    GRAMMAR_KIND_REGEX = 2,
-    GRAMMAR_KIND_LARK = 3
+#define GRAMMAR_LAST_KIND LPSD_TOOLS
+
+/* Added to a kind whose text starts with settings, and then the ids of `after`. As part of the text
+ * they are cached and replayed with it, and a daemon from before them refuses the kind, where it
+ * would ignore a new field of the message. */
+#define GRAMMAR_WITH_SETTINGS 256
+
+/* Each field but `size` is lpsd_constraint_source's. */
+struct grammar_settings {
+    uint32_t size; /* of this struct */
+    uint32_t flags;
+    uint32_t max_whitespace;
+    uint32_t tool_format;
+    uint32_t after_count;
 };
+
+/* Fails with `code` for a value that this release does not know. */
+lpsd_code grammar_settings_check(const struct grammar_settings *settings, lpsd_code code,
+                                 struct fault *fault);
 
 /* Every value is checked, and every array is copied before it is, so they may lie in a client's
  * memory. The arrays need no alignment. */
 struct grammar_call {
     uint32_t op;   /* enum grammar_op */
-    uint32_t kind; /* enum grammar_kind */
+    uint32_t kind; /* an lpsd_grammar_kind, perhaps with GRAMMAR_WITH_SETTINGS */
     uint64_t handle;
     uint64_t count;
     const void *text;

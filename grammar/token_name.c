@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 #define NUL_ESCAPE "\\u0000"
 #define NUL_STAND_IN "\xc0\x80" /* UTF-8 never holds this pair */
 
@@ -81,4 +82,30 @@ size_t token_name_plain(const char *name, const char *space, uint8_t *out)
         }
     }
     return size;
+}
+
+size_t token_name_base64(const char *name, size_t size, uint8_t *out)
+{
+    static const char DIGITS[] = BASE64;
+    size_t written = 0;
+    uint32_t bits = 0;
+    for (size_t i = 0; i < size && name[i] != '='; i++) {
+        const char *digit = memchr(DIGITS, name[i], sizeof DIGITS - 1);
+        if (!digit)
+            return 0;
+        bits = bits << 6 | (uint32_t)(digit - DIGITS);
+        if (i % 4 > 0)
+            out[written++] = (uint8_t)(bits >> (6 - 2 * (i % 4)));
+    }
+    return written;
+}
+
+const char *token_name_ranked_line(const char *line, size_t *size, double *id)
+{
+    *size = strspn(line, BASE64 "=");
+    if (*size == 0 || line[*size] != ' ' || !isdigit((unsigned char)line[*size + 1]))
+        return NULL;
+    char *end;
+    *id = (double)strtoul(line + *size + 1, &end, 10);
+    return strchr("\r\n", *end) ? end : NULL;
 }

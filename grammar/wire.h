@@ -53,13 +53,13 @@ static inline struct msghdr rights_message(union worker_rights *rights, struct i
         */
 
 enum query_type {
-    QUERY_COMPILE, /* `count` bytes of text follow */
+    QUERY_COMPILE, /* the first; `count` bytes of text follow, and the answer holds the warnings */
     QUERY_SWEEP,   /* frees the slots that `live` lacks, and has no answer */
     /* The rest cut the slot back to `keep` tokens, and add the `append` tokens that follow. */
     QUERY_MASK,   /* answers with the mask */
     QUERY_FORCED, /* answers with at most `count` tokens */
     QUERY_CHECK,  /* `count` more tokens follow; the answer's count is how many are allowed */
-    QUERY_DRAFTS  /* likewise, and the answer holds the mask after each of those */
+    QUERY_DRAFTS  /* `count` tokens follow, and their parents; answers with the mask after each */
 };
 
 struct query {
@@ -71,6 +71,15 @@ struct query {
     uint32_t append;
     uint32_t count;
 };
+
+/* A draft's parent is an earlier draft's index, or one of these. */
+#define DRAFT_ROOT UINT32_MAX
+#define DRAFT_FORBIDDEN (UINT32_MAX - 1) /* the draft cannot be reached */
+
+static inline size_t query_lookahead_words(const struct query *query)
+{
+    return (size_t)query->count * (query->type == QUERY_DRAFTS ? 2 : query->type == QUERY_CHECK);
+}
 
 enum answer_status {
     ANSWER_OK,
@@ -98,6 +107,13 @@ static inline bool mask_allows(const uint32_t *mask, uint32_t words, uint64_t to
 {
     return token / MASK_WORD_BITS < words &&
            (mask[token / MASK_WORD_BITS] >> token % MASK_WORD_BITS & 1) != 0;
+}
+
+static inline bool mask_is_empty(const uint32_t *mask, uint32_t words)
+{
+    while (words > 0 && mask[words - 1] == 0)
+        words--;
+    return words == 0;
 }
 
 /* Whether the mask allows exactly one token. */

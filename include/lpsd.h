@@ -205,7 +205,7 @@ typedef struct lpsd_constraint lpsd_constraint;
 typedef struct lpsd_tokenizer_source {
     uint32_t size;        /* sizeof(lpsd_tokenizer_source) */
     uint32_t token_count; /* entries of token_lens */
-    const char *json;     /* the text of a tokenizer.json */
+    const char *json;     /* the text of a tokenizer.json, tekken.json or tiktoken file */
     size_t json_len;
     const uint8_t *token_bytes; /* every token's bytes, end to end */
     const uint32_t *token_lens; /* a token of no bytes is special: no text produces it */
@@ -223,10 +223,33 @@ uint32_t lpsd_tokenizer_vocab(const lpsd_tokenizer *tokenizer);
 void lpsd_tokenizer_close(lpsd_tokenizer *tokenizer);
 
 typedef enum lpsd_grammar_kind {
-    LPSD_JSON_SCHEMA = 1,
+    LPSD_JSON_SCHEMA = 1, /* perhaps inside a response_format or a tool */
     LPSD_REGEX = 2,
-    LPSD_LARK = 3
+    LPSD_LARK = 3,
+    LPSD_GBNF = 4,
+    LPSD_CHOICE = 5,         /* a JSON array of strings */
+    LPSD_STRUCTURAL_TAG = 6, /* XGrammar's JSON */
+    /* A JSON array of tools, or a request with "tools", "tool_choice" and "parallel_tool_calls". */
+    LPSD_TOOLS = 7
 } lpsd_grammar_kind;
+
+/* How a family of models writes its calls of tools. */
+typedef enum lpsd_tool_format {
+    LPSD_TOOLS_JSON = 0,
+    LPSD_TOOLS_HERMES = 1, /* and Qwen */
+    LPSD_TOOLS_LLAMA3 = 2,
+    LPSD_TOOLS_MISTRAL = 3
+} lpsd_tool_format;
+
+/* Leaves out what cannot be enforced, and names it in the warnings. */
+#define LPSD_CONSTRAINT_LENIENT 1U
+
+#define LPSD_DEFAULT_WHITESPACE 64
+#define LPSD_MAX_WHITESPACE 65536
+#define LPSD_NO_WHITESPACE 0xfffffffeU
+#define LPSD_ANY_WHITESPACE 0xffffffffU
+
+#define LPSD_MAX_AFTER 256
 
 typedef struct lpsd_constraint_source {
     uint32_t size; /* sizeof(lpsd_constraint_source) */
@@ -235,7 +258,15 @@ typedef struct lpsd_constraint_source {
     size_t text_len;
     const uint32_t *tokens; /* already produced, to resume a request */
     size_t token_count;
-    uint64_t timeout_ns; /* for the compile; 0 takes the sampler's default */
+    uint64_t timeout_ns;   /* for the compile; 0 takes the sampler's default */
+    const uint32_t *after; /* any token but EOS is allowed until these ids have come, in a row */
+    size_t after_count;
+    uint32_t flags; /* LPSD_CONSTRAINT_* */
+    /* The longest run of optional whitespace in JSON, LPSD_NO_WHITESPACE or LPSD_ANY_WHITESPACE.
+     * 0 takes LPSD_DEFAULT_WHITESPACE. */
+    uint32_t max_whitespace;
+    uint32_t tool_format; /* lpsd_tool_format, for LPSD_TOOLS */
+    uint32_t reserved;    /* 0 */
 } lpsd_constraint_source;
 
 typedef struct lpsd_constraint_state {
@@ -256,6 +287,12 @@ uint64_t lpsd_constraint_id(const lpsd_constraint *constraint);
 size_t lpsd_constraint_position(const lpsd_constraint *constraint);
 
 lpsd_code lpsd_constraint_get_state(lpsd_constraint *constraint, lpsd_constraint_state *state);
+
+#define LPSD_MAX_WARNINGS 8192
+
+/* Gives a line, ended by \n, for each keyword of a schema that is not enforced as it is written.
+ * The text ends in a NUL, and always fits in LPSD_MAX_WARNINGS bytes. */
+lpsd_code lpsd_constraint_warnings(lpsd_constraint *constraint, char *text, size_t size);
 
 /* Fills `words` with the bitmask of the next token; those past the tokenizer's become 0. */
 lpsd_code lpsd_constraint_mask(lpsd_constraint *constraint, uint32_t *words, size_t word_count);

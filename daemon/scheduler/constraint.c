@@ -6,7 +6,7 @@
 #define WORD sizeof(uint32_t)
 
 static_assert((int)lpsdpb_GRAMMAR_TOKENIZER == (int)GRAMMAR_TOKENIZER &&
-                  (int)lpsdpb_GRAMMAR_FORK == (int)GRAMMAR_FORK,
+                  (int)lpsdpb_GRAMMAR_WARNINGS == (int)GRAMMAR_WARNINGS,
               "the protocol and the service number the calls alike");
 
 static void call_end(struct job *job, lpsd_code code)

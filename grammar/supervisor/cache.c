@@ -9,6 +9,7 @@ struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t
     if (!text)
         return NULL;
     text->users = 1;
+    text->warnings = (struct bytes){0};
     text->kind = kind;
     text->size = size;
     if (size > 0)
@@ -19,8 +20,10 @@ struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t
 
 void grammar_text_release(struct grammar_text *text)
 {
-    if (text && --text->users == 0)
-        free(text);
+    if (!text || --text->users > 0)
+        return;
+    bytes_free(&text->warnings);
+    free(text);
 }
 
 static bool texts_are_equal(const struct grammar_text *a, const struct grammar_text *b)
@@ -81,7 +84,10 @@ lpsd_code grammar_cache_place(struct grammar_owner *owner, struct tokenizer *tok
         service->stats.cache_hits++;
     else
         process = process_new(service, tokenizer, text);
-    if (!process)
+    /* A fork has its parent's warnings at once, even in a process that is still compiling. */
+    if (!process ||
+        (process->text != text && process->text->warnings.size == 0 &&
+         !bytes_append(&process->text->warnings, text->warnings.data, text->warnings.size)))
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for the grammar");
     if (!process->owner) {
         process->owner = owner;
@@ -120,11 +126,37 @@ void grammar_cache_destroy(struct grammar_service *service, struct grammar_proce
     free(process);
 }
 
+/* Starts the oldest waiting compile of each owner that has a place for it. A burst of compiles so
+ * takes few cores from the masks, and waits behind no other client's. */
+static void compiles_start(struct grammar_service *service)
+{
+    struct grammar_process *process;
+    LIST_FOREACH (process, &service->processes, link) {
+        if (process->owner) {
+            process->owner->compiling = 0;
+            process->owner->next_compile = NULL;
+        }
+    }
+    /* The list has the newest first. */
+    LIST_FOREACH (process, &service->processes, link) {
+        if (!process->owner)
+            continue;
+        process->owner->compiling += grammar_process_holds_place(service, process);
+        if (process->worker.stage == WORKER_DOWN && !STAILQ_EMPTY(&process->waiting))
+            process->owner->next_compile = process;
+    }
+    LIST_FOREACH (process, &service->processes, link)
+        if (process->owner && process->owner->next_compile == process &&
+            process->owner->compiling < service->compile_places)
+            tokenizer_fork(service, process);
+}
+
 void grammar_cache_poll(struct grammar_service *service)
 {
     struct grammar_process *process;
     LIST_FOREACH (process, &service->processes, link)
         grammar_process_poll(service, process);
+    compiles_start(service);
 
     struct grammar_process *oldest = NULL;
     struct grammar_process *next;

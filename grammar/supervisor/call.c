@@ -70,7 +70,8 @@ static lpsd_code tokenizer_conclude(struct grammar_job *job)
 static lpsd_code source_copy(struct grammar_job *job, struct grammar_text **text)
 {
     const struct grammar_call *call = job->call;
-    if (call->kind < GRAMMAR_KIND_JSON_SCHEMA || call->kind > GRAMMAR_KIND_LARK)
+    uint32_t kind = call->kind & ~(uint32_t)GRAMMAR_WITH_SETTINGS;
+    if (kind < LPSD_JSON_SCHEMA || kind > GRAMMAR_LAST_KIND)
         return fault_set(job->fault, LPSD_INVALID_ARGUMENT, "kind is %u, which is no grammar's",
                          call->kind);
     if (call->text_len > GRAMMAR_MAX_TEXT_BYTES)
@@ -177,6 +178,15 @@ static lpsd_code rollback_conclude(struct grammar_job *job)
     return LPSD_OK;
 }
 
+static lpsd_code warnings_conclude(struct grammar_job *job, const struct bytes *warnings)
+{
+    if (!bytes_append(&job->output, warnings->data, warnings->size) ||
+        !bytes_append(&job->output, &(uint32_t){0}, sizeof(uint32_t)))
+        return memory_refuse(job);
+    job->call->output_count = bytes_tokens(&job->output);
+    return LPSD_OK;
+}
+
 static lpsd_code constraint_conclude(struct grammar_job *job)
 {
     struct grammar_call *call = job->call;
@@ -189,6 +199,9 @@ static lpsd_code constraint_conclude(struct grammar_job *job)
     case GRAMMAR_MASK:
         memcpy(job->output.data, matcher->mask, matcher->words * sizeof(uint32_t));
         call->output_count = matcher->words;
+        break;
+    case GRAMMAR_WARNINGS:
+        code = warnings_conclude(job, &matcher->process->text->warnings);
         break;
     case GRAMMAR_FORCED:
         call->output_count = row->allowed;
@@ -232,6 +245,7 @@ static lpsd_code constraint_plan(struct grammar_job *job)
         return LPSD_OK;
     case GRAMMAR_ROLLBACK:
     case GRAMMAR_FORK:
+    case GRAMMAR_WARNINGS:
         row->stage = ROW_DONE;
         return LPSD_OK;
     default:

@@ -12,6 +12,8 @@ struct grammar_owner {
     uint32_t first_free; /* an index + 1, or 0 */
     uint32_t open;
     uint32_t processes;
+    uint32_t compiling; /* this and the next are counted afresh at each poll */
+    struct grammar_process *next_compile;
     uint64_t mask_bytes; /* of its tasks, until they finish */
 };
 

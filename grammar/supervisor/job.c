@@ -119,6 +119,13 @@ void grammar_job_put_mask(struct grammar_job *job, uint32_t index, const void *m
     memset(job_mask(job, index) + copied, 0, (job->words - copied) * sizeof(uint32_t));
 }
 
+/* LPSD_BUSY stays, as it fails the whole task. */
+static void job_note_failure(struct grammar_job *job, const struct fault *failure)
+{
+    if (job->failure.code != LPSD_BUSY)
+        job->failure = *failure;
+}
+
 void grammar_job_take_lookahead(struct job_row *row, const struct answer *answer,
                                 const void *payload, const struct fault *fault)
 {
@@ -127,7 +134,7 @@ void grammar_job_take_lookahead(struct job_row *row, const struct answer *answer
     row->matcher->lookahead = NULL;
     row->stage = ROW_DONE;
     if (!answer) {
-        job->failure = *fault;
+        job_note_failure(job, fault);
         return;
     }
     row->allowed = answer->count;
@@ -136,6 +143,21 @@ void grammar_job_take_lookahead(struct job_row *row, const struct answer *answer
     for (uint32_t i = 0; job->query_type == QUERY_DRAFTS && i < row->allowed; i++)
         grammar_job_put_mask(job, row->first_mask + 1 + i,
                              (const char *)payload + i * (words * sizeof(uint32_t)), words);
+}
+
+/* Marks the drafts at the root that the matcher's mask forbids. False if that is all of them. */
+static bool row_prune_drafts(const struct job_row *row)
+{
+    const struct matcher *matcher = row->matcher;
+    uint32_t *parents = job_row_parents(row);
+    bool any = false;
+    for (uint32_t i = 0; i < row->count; i++) {
+        if (parents[i] == DRAFT_ROOT &&
+            !mask_allows(matcher->mask, matcher->words, job_row_tokens(row)[i]))
+            parents[i] = DRAFT_FORBIDDEN;
+        any |= parents[i] == DRAFT_ROOT;
+    }
+    return any;
 }
 
 /* Whether the row needs more than the matcher's own mask can tell. */
@@ -147,9 +169,11 @@ static bool row_needs_lookahead(struct job_row *row)
         return false;
     if (row->job->query_type == QUERY_FORCED)
         return mask_find_only(matcher->mask, matcher->words, &token);
+    if (row->job->query_type == QUERY_DRAFTS)
+        return row_prune_drafts(row);
     if (!mask_allows(matcher->mask, matcher->words, *job_row_tokens(row)))
         return false;
-    if (row->job->query_type == QUERY_DRAFTS || row->count > 1)
+    if (row->count > 1)
         return true;
     row->allowed = 1;
     return false;
@@ -163,7 +187,7 @@ static bool row_advance(struct job_row *row)
         row->masked = true;
         row->stage = row_needs_lookahead(row) ? ROW_AWAITS_TURN : ROW_DONE;
     } else if (row->stage == ROW_AWAITS_MASK && matcher->failure.code != LPSD_OK) {
-        job->failure = matcher->failure;
+        job_note_failure(job, &matcher->failure);
         row->stage = ROW_DONE;
     }
     if (row->stage == ROW_AWAITS_TURN && !matcher->queued) {

@@ -97,6 +97,12 @@ static inline uint32_t *job_row_tokens(const struct job_row *row)
     return (uint32_t *)row->job->tokens.data + row->first_token;
 }
 
+/* Only a task's rows have them. */
+static inline uint32_t *job_row_parents(const struct job_row *row)
+{
+    return job_row_tokens(row) + row->count;
+}
+
 static inline uint32_t *job_mask(const struct grammar_job *job, uint32_t index)
 {
     return (uint32_t *)job->output.data + (size_t)index * job->words;

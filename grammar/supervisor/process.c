@@ -6,6 +6,13 @@
 /* A query that replays or looks ahead gets the time of one more mask for this many tokens. */
 #define TOKENS_PER_MASK_TIME 256
 
+/* A compile gives up its place in the queue after this long, so that a slow one holds up no other.
+ */
+#define PLACE_HELD_NS (250 * NS_PER_MS)
+
+/* A compile is Busy once it has waited for this many times its limit of CPU time. */
+#define OVERLOAD_FACTOR 12
+
 static struct matcher *queue_pop(struct matcher_queue *queue)
 {
     struct matcher *matcher = STAILQ_FIRST(queue);
@@ -33,6 +40,8 @@ void grammar_process_compile(struct grammar_service *service, struct grammar_pro
     worker->stage = WORKER_LOADING;
     worker->pid = pid;
     worker->deadline = clock_after(service->options.compile_ms * NS_PER_MS);
+    process->started_at = clock_now();
+    process->cpu_used = 0;
     service->stats.compiles++;
     pthread_mutex_unlock(&service->lock);
     grammar_channel_put(&worker->channel, &query, sizeof query);
@@ -82,6 +91,8 @@ static void process_blame_compile(struct grammar_service *service, struct gramma
 {
     struct fault fault;
     loss_describe(service, crashed, "to compile", service->options.compile_ms, &fault);
+    if (!crashed && process->cpu_used < service->options.compile_ms * NS_PER_MS)
+        fault_format(&fault, LPSD_BUSY, "the machine is too busy to compile the grammar");
     process->worker.failure_score += crashed ? FAILURE_CRASH : FAILURE_LIMIT;
     if (process->worker.failure_score >= FAILURE_LIMIT)
         grammar_process_fail(service, process, &fault);
@@ -123,7 +134,8 @@ static bool answer_is_sound(const struct grammar_process *process, const struct 
     if (process->worker.stage != WORKER_LOADING && !matcher)
         return false;
     if (answer->status != ANSWER_OK || !matcher)
-        return answer->size < FAULT_MESSAGE_SIZE;
+        return answer->size <
+               (answer->status == ANSWER_OK ? LPSD_MAX_WARNINGS : FAULT_MESSAGE_SIZE);
     const struct query *query = &matcher->query;
     uint64_t words = query->type == QUERY_MASK     ? matcher->words
                      : query->type == QUERY_DRAFTS ? (uint64_t)answer->count * matcher->words
@@ -141,6 +153,9 @@ static void process_on_answer(struct grammar_service *service, struct grammar_pr
     } else if (answer->status == ANSWER_OK) {
         process->worker.stage = WORKER_READY;
         process->worker.failure_score = 0;
+        process->text->warnings.size = 0;
+        process->worker.channel.broken |=
+            !bytes_append(&process->text->warnings, payload, answer->size);
     } else {
         fault_format(&fault, answer->status == ANSWER_BUSY ? LPSD_BUSY : LPSD_GRAMMAR_ERROR, "%.*s",
                      (int)answer->size, payload);
@@ -182,8 +197,9 @@ static void process_ask(struct grammar_process *process, struct matcher *matcher
     if (query->append > 0)
         grammar_channel_put(channel, (const uint32_t *)matcher->tokens.data + keep,
                             query->append * sizeof(uint32_t));
-    if (lookahead && query->type != QUERY_FORCED)
-        grammar_channel_put(channel, job_row_tokens(lookahead), query->count * sizeof(uint32_t));
+    if (lookahead)
+        grammar_channel_put(channel, job_row_tokens(lookahead),
+                            query_lookahead_words(query) * sizeof(uint32_t));
     matcher->synced = keep + query->append;
     matcher->outdated = false;
     process->built |= bit;
@@ -212,14 +228,37 @@ static void process_send(struct grammar_service *service, struct grammar_process
         process_arm(service, process);
 }
 
+bool grammar_process_holds_place(struct grammar_service *service,
+                                 const struct grammar_process *process)
+{
+    if (process->worker.stage != WORKER_LOADING ||
+        clock_now() >= process->started_at + PLACE_HELD_NS)
+        return process->worker.stage == WORKER_FORKING;
+    supervisor_remind(service, process->started_at + PLACE_HELD_NS);
+    return true;
+}
+
+/* A compile is charged its CPU time, so its deadline moves on by what it has left of that. */
+static void compile_extend(const struct grammar_service *service, struct grammar_process *process)
+{
+    uint64_t limit = service->options.compile_ms * NS_PER_MS;
+    clockid_t clock;
+    struct timespec used;
+    bool known =
+        clock_getcpuclockid(process->worker.pid, &clock) == 0 && clock_gettime(clock, &used) == 0;
+    process->cpu_used = known ? (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec : limit;
+    if (process->cpu_used < limit && clock_now() - process->started_at < OVERLOAD_FACTOR * limit)
+        process->worker.deadline = clock_after(limit - process->cpu_used + limit / OVERLOAD_FACTOR);
+}
+
 void grammar_process_poll(struct grammar_service *service, struct grammar_process *process)
 {
     struct worker_link *worker = &process->worker;
     process_receive(service, process);
+    if (worker->stage == WORKER_LOADING && clock_now() >= worker->deadline)
+        compile_extend(service, process);
     if (worker_is_lost(worker))
         process_on_loss(service, process);
     process_send(service, process);
-    if (worker->stage == WORKER_DOWN && !STAILQ_EMPTY(&process->waiting))
-        tokenizer_fork(service, process);
     supervisor_remind(service, worker->deadline);
 }

@@ -7,6 +7,7 @@
 struct grammar_text {
     size_t users;
     uint64_t hash;
+    struct bytes warnings; /* once it has compiled */
     uint32_t kind;
     uint32_t size;
     char bytes[];
@@ -22,8 +23,10 @@ struct grammar_process {
     struct grammar_owner *owner; /* NULL while the process is only cached */
     bool orphaned;               /* its last owner had closed, and will not ask again */
     uint64_t used_at;
-    uint64_t live;  /* slots in use */
-    uint64_t built; /* slots that the process holds a state for */
+    uint64_t started_at; /* when its compile began */
+    uint64_t cpu_used;   /* by that compile, when its deadline last passed */
+    uint64_t live;       /* slots in use */
+    uint64_t built;      /* slots that the process holds a state for */
     struct matcher_queue waiting;
     struct matcher_queue sent;
     struct worker_link worker;
@@ -36,6 +39,9 @@ void grammar_process_stop(struct grammar_service *service, struct grammar_proces
 /* Ends the process, and fails every matcher that waits for it. */
 void grammar_process_fail(struct grammar_service *service, struct grammar_process *process,
                           const struct fault *fault);
+/* Whether its compile is young enough to hold one of its owner's places in the queue. */
+bool grammar_process_holds_place(struct grammar_service *service,
+                                 const struct grammar_process *process);
 void grammar_process_poll(struct grammar_service *service, struct grammar_process *process);
 
 struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t size);

@@ -202,6 +202,9 @@ lpsd_code grammar_service_new(const struct grammar_options *options,
     option_default(&service->options.max_grammars, DEFAULT_MAX_GRAMMARS);
     option_default(&service->options.cached_grammars, DEFAULT_CACHED_GRAMMARS);
     grammar_program_init(&service->program, &service->options);
+    cpu_set_t cores;
+    bool counted = sched_getaffinity(0, sizeof cores, &cores) == 0;
+    service->compile_places = counted ? ((uint32_t)CPU_COUNT(&cores) + 1) / 2 : 1;
     service->pid = getpid();
     service->epoll = service->wake = service->timer = -1;
     pthread_mutex_init(&service->lock, NULL);

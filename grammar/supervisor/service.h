@@ -54,6 +54,7 @@ struct grammar_service {
     pid_t pid;
     struct grammar_options options;
     struct grammar_program program;
+    uint32_t compile_places; /* for each owner */
     pthread_mutex_t lock;
 
     bool started;

@@ -1,7 +1,7 @@
 /* The two steps around a task: masks before it, and its tokens after. */
 #include <inttypes.h>
 
-#include "core/batch/array.h"
+#include "core/batch/lists.h"
 #include "grammar/supervisor/job.h"
 
 #define MAX_MASK_BYTES (UINT64_C(1) << 30)
@@ -23,10 +23,25 @@ static lpsd_code step_refuse_memory(const struct grammar_job *job)
     return fault_set(job->fault, LPSD_NO_MEMORY, "no memory for the masks of constraints");
 }
 
-/* Makes a row for each constraint, with room for its drafts and later for its tokens. */
-static lpsd_code step_plan(struct grammar_job *job, const lpsd_array *drafts)
+/* Reads a chain or a tree of drafts. An id outside every vocabulary is a draft that no mask allows.
+ */
+static void row_read_drafts(struct job_row *row, const struct task *task)
 {
-    const struct task *task = job->task;
+    for (int64_t draft; (draft = task_draft(task, row->output, row->count)) != -1; row->count++)
+        job_row_tokens(row)[row->count] =
+            draft >= 0 && draft < UINT32_MAX ? (uint32_t)draft : UINT32_MAX;
+    for (uint32_t i = 0; i < row->count; i++) {
+        int64_t parent = task_parent(task, row->output, i);
+        job_row_parents(row)[i] = parent == -1                ? DRAFT_ROOT
+                                  : parent >= 0 && parent < i ? (uint32_t)parent
+                                                              : DRAFT_FORBIDDEN;
+    }
+}
+
+/* Makes a row for each constraint, with room for its drafts and their parents, and later for its
+ * tokens. All that `task` has of those is on the host. */
+static lpsd_code step_plan(struct grammar_job *job, const struct task *task)
+{
     size_t room = task->positions * sizeof(uint32_t);
     uint32_t masks = 0;
     if (!bytes_reserve(&job->mask_rows, task->count * room))
@@ -39,11 +54,11 @@ static lpsd_code step_plan(struct grammar_job *job, const lpsd_array *drafts)
         if (handle == 0 || handle == GRAMMAR_HANDLE_FAILED)
             continue;
         struct job_row *row = grammar_job_add_row(job, handle);
-        if (!row || !bytes_reserve(&job->tokens, room))
+        if (!row || !bytes_reserve(&job->tokens, 2 * room))
             return step_refuse_memory(job);
-        job->tokens.size += room;
+        job->tokens.size += 2 * room;
         row->output = i;
-        row->count = tokens_read(drafts, i, task->positions - 1, job_row_tokens(row));
+        row_read_drafts(row, task);
         row->first_mask = masks;
         masks += 1 + row->count;
     }
@@ -95,6 +110,16 @@ static lpsd_code step_hold(struct grammar_job *job)
     return step_reserve_masks(job);
 }
 
+/* Position 0 is the root, and position i + 1 follows draft i. */
+static bool row_has_mask(const struct job_row *row, uint32_t position)
+{
+    const struct grammar_job *job = row->job;
+    /* In a tree, a draft without a mask may come before one that has it. */
+    return row->masked && position <= row->allowed &&
+           (position == 0 || position == row->allowed ||
+            !mask_is_empty(job_mask(job, row->first_mask + position), job->words));
+}
+
 /* A position that has no mask fails, and is never sampled freely. Those after a forbidden draft
  * are such, but no task reaches them. */
 static void step_fill(struct grammar_job *job)
@@ -106,8 +131,7 @@ static void step_fill(struct grammar_job *job)
             grammar_job_put_mask(job, row->first_mask, row->matcher->mask, row->matcher->words);
         for (uint32_t j = 0; j < task->positions; j++)
             mask_rows[(size_t)row->output * task->positions + j] =
-                row->masked && j <= row->allowed ? (int32_t)(row->first_mask + j)
-                                                 : GRAMMAR_ROW_FAILED;
+                row_has_mask(row, j) ? (int32_t)(row->first_mask + j) : GRAMMAR_ROW_FAILED;
     }
     task->grammar_masks = lpsd_table(job->output.data, LPSD_U32, step_mask_count(job), job->words);
 }
@@ -118,6 +142,9 @@ static lpsd_code step_conclude(struct grammar_job *job)
     task->grammar_rows = lpsd_table(job->mask_rows.data, LPSD_I32, task->count, task->positions);
     if (job->held == 0)
         return LPSD_OK;
+    /* A lack of processes or descriptors passes, so the caller should try again. */
+    if (job->failure.code == LPSD_BUSY)
+        return fault_set(job->fault, LPSD_BUSY, "%s", job->failure.message);
     pthread_mutex_unlock(&job->service->lock);
     step_fill(job);
     supervisor_lock(job->service);
@@ -136,26 +163,38 @@ lpsd_code grammar_prepare(struct grammar_owner *owner, struct grammar_job *job, 
     job->conclude = step_conclude;
     job->query_type = QUERY_DRAFTS;
     job->writes = task_commits(task);
-    lpsd_code code = step_plan(job, drafts ? drafts : &task->args.draft_tokens);
+    struct task on_host;
+    if (drafts) {
+        on_host = *task;
+        on_host.args.draft_tokens = *drafts;
+    }
+    lpsd_code code = step_plan(job, drafts ? &on_host : task);
     supervisor_lock(job->service);
     return grammar_job_run(job, code == LPSD_OK ? step_hold(job) : code);
 }
 
-/* Puts the tokens returned in the place of the drafts. Each but the last must be its draft, or the
- * next mask was not the right one. */
+/* The position after the first draft that is `token` and follows `position`, or one beyond all. */
+static uint32_t row_follow(const struct job_row *row, uint32_t position, uint32_t token)
+{
+    uint32_t parent = position == 0 ? DRAFT_ROOT : position - 1;
+    uint32_t i = position;
+    while (i < row->count && (job_row_parents(row)[i] != parent || job_row_tokens(row)[i] != token))
+        i++;
+    return i + 1;
+}
+
+/* Puts the tokens returned in the place of the drafts. Each but the last must be a draft on one
+ * path, or the next mask was not the right one. */
 static bool row_take_tokens(struct job_row *row, const lpsd_array *results)
 {
     const struct grammar_job *job = row->job;
     uint32_t tokens[LPSD_MAX_DRAFTS + 1];
     uint32_t count = tokens_read(results, row->output, job->positions, tokens);
-    if (count > (row->masked ? row->allowed + 1 : 0))
-        return false;
-    for (uint32_t j = 0; j < count; j++) {
-        if (!mask_allows(job_mask(job, row->first_mask + j), job->words, tokens[j]) ||
-            (j + 1 < count && tokens[j] != job_row_tokens(row)[j]))
+    for (uint32_t j = 0, position = 0; j < count; position = row_follow(row, position, tokens[j++]))
+        if (!row->masked || position > row->allowed ||
+            !mask_allows(job_mask(job, row->first_mask + position), job->words, tokens[j]))
             return false;
-        job_row_tokens(row)[j] = tokens[j];
-    }
+    memcpy(job_row_tokens(row), tokens, count * sizeof *tokens);
     row->allowed = count;
     return true;
 }

@@ -102,6 +102,24 @@ bool bpe_init(struct bpe *bpe, const struct vocab *vocab, const cJSON *model)
     return room;
 }
 
+/* In tiktoken's encoding any two tokens merge if their bytes are a third's, and the lowest id wins.
+ * A merge's rank is therefore its result. */
+bool bpe_init_ranked(struct bpe *bpe, const struct vocab *vocab)
+{
+    bpe->byte_level = bpe->whole_pieces = true;
+    memset(bpe->bytes, UINT8_MAX, sizeof bpe->bytes);
+    if (!map_init(&bpe->texts, vocab->count))
+        return false;
+    for (uint32_t id = 0; id < vocab->count; id++) {
+        if (vocab->tokens[id].kind == TOKEN_SPECIAL)
+            continue;
+        map_put(&bpe->texts, vocab_bytes(vocab, id), vocab->tokens[id].size, id);
+        if (vocab->tokens[id].size == 1)
+            bpe->bytes[*vocab_bytes(vocab, id)] = id;
+    }
+    return true;
+}
+
 void bpe_free(struct bpe *bpe)
 {
     map_free(&bpe->texts);
@@ -115,9 +133,12 @@ struct symbol {
     uint32_t id;
     uint32_t previous;
     uint32_t next;
+    uint32_t start; /* in the text */
 };
 
 struct bpe_piece {
+    const uint8_t *text;
+    size_t size;
     struct symbol *symbols;
     uint32_t count;
     uint64_t *heap;
@@ -152,6 +173,12 @@ static uint32_t piece_rank(const struct bpe_piece *piece, const struct bpe *bpe,
 {
     if (at == NO_SYMBOL || piece->symbols[at].next == NO_SYMBOL)
         return MAP_MISSING;
+    if (!bpe->merges) {
+        uint32_t start = piece->symbols[at].start;
+        uint32_t beyond = piece->symbols[piece->symbols[at].next].next;
+        size_t end = beyond == NO_SYMBOL ? piece->size : piece->symbols[beyond].start;
+        return map_get(&bpe->texts, piece->text + start, end - start);
+    }
     uint32_t pair[] = {piece->symbols[at].id, piece->symbols[piece->symbols[at].next].id};
     return map_get(&bpe->ranks, pair, sizeof pair);
 }
@@ -178,7 +205,7 @@ static void piece_fill(struct bpe_piece *piece, const struct bpe *bpe, const uin
         at += length;
         piece->symbols[piece->count] =
             (struct symbol){id, piece->count > 0 ? piece->count - 1 : NO_SYMBOL,
-                            at < size ? piece->count + 1 : NO_SYMBOL};
+                            at < size ? piece->count + 1 : NO_SYMBOL, (uint32_t)(at - length)};
     }
 }
 
@@ -194,7 +221,7 @@ static void piece_merge(struct bpe_piece *piece, const struct bpe *bpe)
             continue;
         struct symbol *left = &piece->symbols[at];
         struct symbol *right = &piece->symbols[left->next];
-        left->id = bpe->merges[rank].result;
+        left->id = bpe->merges ? bpe->merges[rank].result : rank;
         left->next = right->next;
         right->next = NO_SYMBOL;
         if (left->next != NO_SYMBOL)
@@ -212,7 +239,9 @@ bool bpe_encode(const struct bpe *bpe, const uint8_t *text, size_t size, struct 
     if (whole != MAP_MISSING)
         return bytes_append(tokens, &whole, sizeof whole);
 
-    struct bpe_piece piece = {.symbols = calloc(size, sizeof *piece.symbols),
+    struct bpe_piece piece = {.text = text,
+                              .size = size,
+                              .symbols = calloc(size, sizeof *piece.symbols),
                               .heap = calloc(size * CANDIDATES_PER_SYMBOL, sizeof *piece.heap)};
     bool room = piece.symbols && piece.heap;
     if (room) {

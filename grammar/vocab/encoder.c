@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "grammar/vocab/bpe.h"
+#include "grammar/vocab/ranks.h"
 
 #define MAX_SPLITS 16
 
@@ -49,11 +50,37 @@ static bool normalizer_read(struct encoder *encoder, const struct vocab *vocab, 
            json_says(step, "type", "NFC") || json_says(step, "type", "NFKC");
 }
 
+/* Whether PCRE2 reads a pattern as Oniguruma and Rust's regex do. Those two have operators and
+ * classes inside a class, and differ from it on x{1,3}+, x{2}?, x{,3}, \h, \H and (?m). */
+static bool pattern_is_portable(const char *pattern)
+{
+    bool in_class = false;
+    for (const char *at = pattern; *at; at++) {
+        if (*at == '\\' && at[1]) {
+            if (strchr("hH", *++at))
+                return false;
+            if (at[1] == '{' && strchr(at, '}'))
+                at = strchr(at, '}');
+        } else if (in_class) {
+            if (*at == '[' || (*at == '&' && at[1] == '&'))
+                return false;
+            in_class = *at != ']';
+        } else if ((*at == '}' && (at[1] == '+' || at[1] == '?')) || (*at == '{' && at[1] == ',') ||
+                   (*at == '(' && at[1] == '?' && at[2 + strspn(at + 2, "ix-")] == 'm')) {
+            return false;
+        } else {
+            in_class = *at == '[';
+        }
+    }
+    return true;
+}
+
 static bool split_add(struct encoder *encoder, const char *pattern, uint32_t options)
 {
     int error;
     PCRE2_SIZE offset;
-    if (encoder->split_count == MAX_SPLITS || encoder->bytes_rewritten || !*pattern)
+    if (encoder->split_count == MAX_SPLITS || encoder->bytes_rewritten || !*pattern ||
+        (!(options & PCRE2_LITERAL) && !pattern_is_portable(pattern)))
         return false;
     pcre2_code *split = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
                                       PCRE2_UTF | options, &error, &offset, NULL);
@@ -139,12 +166,18 @@ lpsd_code encoder_new(const struct vocab *vocab, const cJSON *root, struct encod
     for (size_t stage = 0; room && stage < ADDED_STAGES; stage++)
         room = map_init(&encoder->added[stage].ids, (size_t)cJSON_GetArraySize(added));
 
-    bool known = room && bpe_supports(model) &&
+    bool ranked = ranks_is_tekken(root);
+    bool known = room && !ranked && bpe_supports(model) &&
                  normalizer_read(encoder, vocab, json_get(root, "normalizer")) &&
                  pre_tokenizer_read(encoder, vocab, json_get(root, "pre_tokenizer")) &&
                  encoder->bytes_rewritten == vocab->byte_level && added_read(encoder, vocab, added);
     if (known)
         room = bpe_init(&encoder->bpe, vocab, model);
+    if (room && ranked) {
+        known =
+            split_add(encoder, json_text(json_get(json_get(root, "config"), "pattern")), PCRE2_UCP);
+        room = bpe_init_ranked(&encoder->bpe, vocab);
+    }
     *result = known && room ? encoder : NULL;
     if (!*result)
         encoder_free(encoder);

@@ -6,13 +6,22 @@ struct map_entry {
     uint32_t value;
 };
 
-bool map_init(struct map *map, size_t capacity)
+size_t map_bytes(size_t capacity)
 {
     size_t count = 2;
     while (count <= capacity + capacity / 2)
         count *= 2;
-    map->mask = count - 1;
-    map->entries = calloc(count, sizeof *map->entries);
+    return count * sizeof(struct map_entry);
+}
+
+struct map map_over(void *memory, size_t capacity)
+{
+    return (struct map){memory, map_bytes(capacity) / sizeof(struct map_entry) - 1};
+}
+
+bool map_init(struct map *map, size_t capacity)
+{
+    *map = map_over(calloc(1, map_bytes(capacity)), capacity);
     return map->entries != NULL;
 }
 

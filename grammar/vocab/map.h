@@ -11,6 +11,10 @@ struct map {
     size_t mask;
 };
 
+/* A map in map_bytes(capacity) zeros that the caller owns. */
+size_t map_bytes(size_t capacity);
+struct map map_over(void *memory, size_t capacity);
+
 bool map_init(struct map *map, size_t capacity);
 void map_free(struct map *map);
 void map_put(struct map *map, const void *key, size_t size, uint32_t value);

@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "grammar/token_name.h"
+#include "grammar/vocab/ranks.h"
 
 lpsd_code source_decode(const void *data, size_t size, const char *what, char **text,
                         struct fault *fault)
@@ -16,40 +17,62 @@ lpsd_code source_decode(const void *data, size_t size, const char *what, char **
                      "%s: %s", what, cause.message);
 }
 
-lpsd_code vocab_parse(const uint8_t *data, size_t size, cJSON **root, struct fault *fault)
+static lpsd_code json_parse(char *text, cJSON **root, struct fault *fault)
 {
-    char *text = NULL;
-    if (source_decode(data, size, "tokenizer.json", &text, fault) != LPSD_OK)
-        return fault->code;
     const char *end = text;
     token_names_hide_nuls(text);
     *root = cJSON_ParseWithOpts(text, &end, true);
     size_t line = 1;
     for (const char *at = text; !*root && at < end; at++)
         line += *at == '\n';
-    free(text);
     return *root ? LPSD_OK
                  : fault_set(fault, LPSD_GRAMMAR_ERROR,
                              "tokenizer.json is not valid JSON at line %zu", line);
 }
 
-/* Notes how tokens turn into text, and returns whether every byte can be written. */
-static bool decoder_read(struct vocab *vocab, const cJSON *decoder)
+/* The text that a step turns into a space, or "" if it does something else. */
+static const char *space_of(const cJSON *step)
 {
-    const char *space = "";
-    if (json_says(decoder, "type", "Replace") && json_says(decoder, "content", " "))
-        space = json_text(json_get(json_get(decoder, "pattern"), "String"));
-    else if (json_says(decoder, "type", "Metaspace"))
-        space = json_text(json_get(decoder, "replacement"));
-    if (*space && strlen(space) < sizeof vocab->space)
-        snprintf(vocab->space, sizeof vocab->space, "%s", space);
+    const cJSON *pattern = json_get(step, "pattern");
+    const char *regex = json_text(json_get(pattern, "Regex"));
+    if (json_says(step, "type", "Metaspace"))
+        return json_text(json_get(step, "replacement"));
+    if (!json_says(step, "type", "Replace") || !json_says(step, "content", " "))
+        return "";
+    return *regex && !strpbrk(regex, "\\^$.|?*+()[]{}") ? regex
+                                                        : json_text(json_get(pattern, "String"));
+}
 
-    vocab->byte_level |= json_says(decoder, "type", "ByteLevel");
-    bool known = vocab->byte_level || json_says(decoder, "type", "ByteFallback");
-    const cJSON *step;
-    cJSON_ArrayForEach (step, json_get(decoder, "decoders"))
-        known |= decoder_read(vocab, step);
-    return known;
+/* Notes how tokens turn into text. Returns a step that is not understood, or NULL. */
+static const cJSON *decoder_read(struct vocab *vocab, const cJSON *step, bool *fused)
+{
+    const char *space = space_of(step);
+    if (json_says(step, "type", "Sequence")) {
+        const cJSON *inner;
+        const cJSON *unknown = NULL;
+        cJSON_ArrayForEach (inner, json_get(step, "decoders"))
+            unknown = unknown ? unknown : decoder_read(vocab, inner, fused);
+        return unknown;
+    }
+    if (json_says(step, "type", "ByteLevel")) {
+        *fused = vocab->byte_level = true;
+    } else if (json_says(step, "type", "ByteFallback")) {
+        vocab->byte_fallback = true;
+    } else if (json_says(step, "type", "Fuse")) {
+        *fused = true;
+    } else if (json_says(step, "type", "Strip")) {
+        /* Once the tokens are fused, it trims only the ends of a whole text. */
+        return *fused && json_says(step, "content", " ") ? NULL : step;
+    } else if (*space && strlen(space) < sizeof vocab->space &&
+               (*vocab->space == ' ' || strcmp(space, vocab->space) == 0)) {
+        snprintf(vocab->space, sizeof vocab->space, "%s", space);
+        vocab->drops_first_space |= json_says(step, "type", "Metaspace") &&
+                                    !json_says(step, "prepend_scheme", "never") &&
+                                    !cJSON_IsFalse(json_get(step, "add_prefix_space"));
+    } else {
+        return step;
+    }
+    return vocab->byte_level && *vocab->space != ' ' ? step : NULL;
 }
 
 /* `added` is the token's entry in added_tokens, if it has one. As in llguidance's own package, one
@@ -57,17 +80,18 @@ static bool decoder_read(struct vocab *vocab, const cJSON *decoder)
 static struct token name_read(const struct vocab *vocab, const char *name, const cJSON *added,
                               uint8_t *out)
 {
-    struct token token = {(uint32_t)vocab->text.size, 0, TOKEN_TEXT};
+    struct token token = {.kind = TOKEN_TEXT};
     size_t size = 1;
     if (added && (json_flag(added, "special") || (*name == '<' && name[strlen(name) - 1] == '>'))) {
         token.kind = TOKEN_SPECIAL;
+        token.decodes_to_name = !json_flag(added, "special");
         out[0] = SPECIAL_MARK;
         size += token_name_plain(name, " ", out + 1);
     } else if (vocab->byte_level) {
         size = token_name_byte_level(name, out);
         if (size == 0 && added)
             size = token_name_plain(name, " ", out);
-    } else if (token_name_byte(name) >= 0) {
+    } else if (vocab->byte_fallback && token_name_byte(name) >= 0) {
         token.kind = TOKEN_BYTE;
         out[0] = (uint8_t)token_name_byte(name);
     } else {
@@ -87,41 +111,59 @@ static lpsd_code token_check_size(uint32_t id, uint32_t size, struct fault *faul
     return LPSD_OK;
 }
 
-struct vocab_reader {
-    struct vocab *vocab;
-    struct bytes tokens;
-    struct fault *fault;
-};
+static lpsd_code memory_refuse(struct fault *fault)
+{
+    return fault_set(fault, LPSD_NO_MEMORY, "no memory for the vocabulary");
+}
 
-static lpsd_code token_add(struct vocab_reader *reader, const char *name, double number,
-                           const cJSON *added)
+uint8_t *vocab_reserve(struct vocab *vocab, size_t size, struct fault *fault)
+{
+    if (bytes_reserve(&vocab->text, size))
+        return bytes_end(&vocab->text);
+    memory_refuse(fault);
+    return NULL;
+}
+
+/* The new ids are special, and have no name. */
+static bool vocab_widen(struct vocab *vocab, uint32_t count)
+{
+    size_t more = count > vocab->count ? (count - vocab->count) * sizeof(struct token) : 0;
+    if (!bytes_reserve(&vocab->token_memory, more))
+        return false;
+    memset(bytes_end(&vocab->token_memory), 0, more);
+    vocab->token_memory.size += more;
+    vocab->tokens = vocab->token_memory.data;
+    vocab->count = (uint32_t)(vocab->token_memory.size / sizeof(struct token));
+    return true;
+}
+
+lpsd_code vocab_put(struct vocab *vocab, double id, struct token token, struct fault *fault)
+{
+    if (isnan(id))
+        return fault_set(fault, LPSD_GRAMMAR_ERROR,
+                         "the id of a token is missing, or is not a number");
+    if (!(id >= 0 && id < LPSD_MAX_VOCAB) || id != (uint32_t)id)
+        return fault_set(fault, LPSD_GRAMMAR_ERROR, "token id %g is not a whole number below %d",
+                         id, LPSD_MAX_VOCAB);
+    if (!vocab_widen(vocab, (uint32_t)id + 1))
+        return memory_refuse(fault);
+    token.start = (uint32_t)vocab->text.size;
+    vocab->text.size += token.size;
+    vocab->tokens[(uint32_t)id] = token;
+    return token_check_size((uint32_t)id, token.size, fault);
+}
+
+static lpsd_code token_add(struct vocab *vocab, const char *name, double id, const cJSON *added,
+                           struct fault *fault)
 {
     if (!name)
-        return fault_set(reader->fault, LPSD_GRAMMAR_ERROR, "tokenizer.json: a token has no text");
-    if (isnan(number))
-        return fault_set(reader->fault, LPSD_GRAMMAR_ERROR,
-                         "tokenizer.json: the id of a token is missing, or is not a number");
-    if (!(number >= 0 && number < LPSD_MAX_VOCAB) || number != (uint32_t)number)
-        return fault_set(reader->fault, LPSD_GRAMMAR_ERROR,
-                         "tokenizer.json: token id %g is not a whole number below %d", number,
-                         LPSD_MAX_VOCAB);
-    struct vocab *vocab = reader->vocab;
-    uint32_t id = (uint32_t)number;
-    size_t more = id < vocab->count ? 0 : (id + 1 - vocab->count) * sizeof(struct token);
-    if (!bytes_reserve(&reader->tokens, more) || !bytes_reserve(&vocab->text, strlen(name) + 1))
-        return fault_set(reader->fault, LPSD_NO_MEMORY, "no memory for the vocabulary");
-    memset(bytes_end(&reader->tokens), 0, more);
-    reader->tokens.size += more;
-    vocab->count = (uint32_t)(reader->tokens.size / sizeof(struct token));
-
-    struct token token = name_read(vocab, name, added, bytes_end(&vocab->text));
-    vocab->text.size += token.size;
-    ((struct token *)reader->tokens.data)[id] = token;
-    return token_check_size(id, token.size, reader->fault);
+        return fault_set(fault, LPSD_GRAMMAR_ERROR, "tokenizer.json: a token has no text");
+    uint8_t *room = vocab_reserve(vocab, strlen(name) + 1, fault);
+    return room ? vocab_put(vocab, id, name_read(vocab, name, added, room), fault) : fault->code;
 }
 
 /* A BPE model maps names to ids, and a Unigram model lists [name, score] in the ids' order. */
-static lpsd_code tokens_read(struct vocab_reader *reader, const cJSON *root)
+static lpsd_code tokens_read(struct vocab *vocab, const cJSON *root, struct fault *fault)
 {
     const cJSON *names = json_get(json_get(root, "model"), "vocab");
     const cJSON *item;
@@ -129,34 +171,64 @@ static lpsd_code tokens_read(struct vocab_reader *reader, const cJSON *root)
     uint32_t index = 0;
     cJSON_ArrayForEach (item, names) {
         if (cJSON_IsArray(names))
-            code = token_add(reader, cJSON_GetStringValue(item->child), index++, NULL);
+            code = token_add(vocab, cJSON_GetStringValue(item->child), index++, NULL, fault);
         else
-            code = token_add(reader, item->string, cJSON_GetNumberValue(item), NULL);
+            code = token_add(vocab, item->string, cJSON_GetNumberValue(item), NULL, fault);
         if (code != LPSD_OK)
             return code;
     }
     cJSON_ArrayForEach (item, json_get(root, "added_tokens")) {
-        code = token_add(reader, cJSON_GetStringValue(json_get(item, "content")),
-                         cJSON_GetNumberValue(json_get(item, "id")), item);
+        code = token_add(vocab, cJSON_GetStringValue(json_get(item, "content")),
+                         cJSON_GetNumberValue(json_get(item, "id")), item, fault);
         if (code != LPSD_OK)
             return code;
     }
     return LPSD_OK;
 }
 
-lpsd_code vocab_from_json(const cJSON *root, struct vocab *vocab, struct fault *fault)
+static lpsd_code json_read(const cJSON *root, struct vocab *vocab, struct fault *fault)
 {
-    *vocab = (struct vocab){.space = " "};
+    if (ranks_is_tekken(root))
+        return ranks_read_tekken(root, vocab, fault);
     if (cJSON_GetArraySize(json_get(json_get(root, "model"), "vocab")) == 0)
         return fault_set(fault, LPSD_GRAMMAR_ERROR,
                          "this is not a tokenizer.json: it has no tokens under model.vocab");
-    if (!decoder_read(vocab, json_get(root, "decoder")))
+    const cJSON *unknown = decoder_read(vocab, json_get(root, "decoder"), &(bool){false});
+    if (!vocab->byte_level && !vocab->byte_fallback && *vocab->space == ' ')
+        return fault_set(
+            fault, LPSD_GRAMMAR_ERROR,
+            "tokenizer.json has no ByteLevel, ByteFallback or Metaspace decoder, so its "
+            "tokens' bytes are unknown; give them as a list instead");
+    if (unknown)
         return fault_set(fault, LPSD_GRAMMAR_ERROR,
-                         "tokenizer.json has no ByteLevel or ByteFallback decoder, so its tokens' "
-                         "bytes are unknown; give them as a list instead");
-    struct vocab_reader reader = {vocab, {0}, fault};
-    lpsd_code code = tokens_read(&reader, root);
-    vocab->tokens = reader.tokens.data;
+                         "tokenizer.json's decoder has a step \"%.40s\" that lpsd does not "
+                         "understand; give the tokens' bytes as a list instead",
+                         json_text(json_get(unknown, "type")));
+    vocab->drops_first_space &= !vocab->byte_fallback;
+    return tokens_read(vocab, root, fault);
+}
+
+lpsd_code vocab_from_file(const uint8_t *data, size_t size, uint32_t least, struct vocab *vocab,
+                          cJSON **root, struct fault *fault)
+{
+    char *text = NULL;
+    *vocab = (struct vocab){.space = " "};
+    *root = NULL;
+    lpsd_code code = source_decode(data, size, "tokenizer.json", &text, fault);
+    if (code == LPSD_OK && token_name_ranked_line(text, &(size_t){0}, &(double){0})) {
+        code = ranks_read_tiktoken(text, vocab, fault);
+        if (code == LPSD_OK && least <= LPSD_MAX_VOCAB && !vocab_widen(vocab, least))
+            code = memory_refuse(fault);
+    } else if (code == LPSD_OK) {
+        code = json_parse(text, root, fault);
+    }
+    free(text);
+    if (*root)
+        code = json_read(*root, vocab, fault);
+    for (uint32_t id = 0; code == LPSD_OK && id < vocab->count; id++)
+        if (vocab->tokens[id].kind == TOKEN_SPECIAL && vocab->tokens[id].size > 1 &&
+            !bytes_append(&vocab->named, &id, sizeof id))
+            code = memory_refuse(fault);
     if (code != LPSD_OK)
         vocab_free(vocab);
     return code;
@@ -165,14 +237,14 @@ lpsd_code vocab_from_json(const cJSON *root, struct vocab *vocab, struct fault *
 lpsd_code vocab_from_list(const uint8_t *data, size_t size, const uint32_t *lens, uint32_t count,
                           struct vocab *vocab, struct fault *fault)
 {
-    *vocab = (struct vocab){.count = count, .tokens = calloc(count, sizeof *vocab->tokens)};
+    *vocab = (struct vocab){0};
     lpsd_code code = LPSD_OK;
-    if (!vocab->tokens || !bytes_append(&vocab->text, data, size))
-        code = fault_set(fault, LPSD_NO_MEMORY, "no memory for the vocabulary");
+    if (!vocab_widen(vocab, count) || !bytes_append(&vocab->text, data, size))
+        code = memory_refuse(fault);
     size_t total = 0;
     for (uint32_t id = 0; code == LPSD_OK && id < count; total += lens[id++]) {
-        vocab->tokens[id] =
-            (struct token){(uint32_t)total, lens[id], lens[id] > 0 ? TOKEN_TEXT : TOKEN_SPECIAL};
+        vocab->tokens[id] = (struct token){(uint32_t)total, lens[id],
+                                           lens[id] > 0 ? TOKEN_TEXT : TOKEN_SPECIAL, false};
         code = token_check_size(id, lens[id], fault);
     }
     if (code == LPSD_OK && total != size)
@@ -185,7 +257,8 @@ lpsd_code vocab_from_list(const uint8_t *data, size_t size, const uint32_t *lens
 
 void vocab_free(struct vocab *vocab)
 {
-    free(vocab->tokens);
+    bytes_free(&vocab->token_memory);
+    bytes_free(&vocab->named);
     bytes_free(&vocab->text);
     memset(vocab, 0, sizeof *vocab);
 }

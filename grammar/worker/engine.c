@@ -90,7 +90,9 @@ lpsd_code engine_load(struct engine *engine, const char *path, struct fault *fau
                      {FUNCTION(free_matcher)},
                      {FUNCTION(matcher_get_error)},
                      {FUNCTION(matcher_compute_mask_into)},
-                     {FUNCTION(matcher_consume_token)}};
+                     {FUNCTION(matcher_consume_token)},
+                     {FUNCTION(matcher_rollback)},
+                     {FUNCTION(matcher_is_accepting)}};
 #undef FUNCTION
     void *library = library_open(engine, path, fault);
     if (!library)
@@ -105,5 +107,6 @@ lpsd_code engine_load(struct engine *engine, const char *path, struct fault *fau
     }
     const char *(*get_version)(void) = (const char *(*)(void))dlsym(library, "llg_get_version");
     engine->version = get_version ? get_version() : PACKAGE " before 1.7.4";
+    engine->before_1_8 = !get_version || strstr(engine->version, PACKAGE "@1.7.");
     return LPSD_OK;
 }

@@ -50,6 +50,7 @@ struct llg_constraint_init {
 struct engine {
     char path[PATH_MAX];
     const char *version;
+    bool before_1_8;
     struct llg_tokenizer *(*new_tokenizer_v2)(const struct llg_tokenizer_init *init, char *error,
                                               size_t error_size);
     void (*constraint_init_set_defaults)(struct llg_constraint_init *init,
@@ -61,6 +62,8 @@ struct engine {
     const char *(*matcher_get_error)(struct llg_matcher *matcher);
     int32_t (*matcher_compute_mask_into)(struct llg_matcher *matcher, uint32_t *mask, size_t size);
     int32_t (*matcher_consume_token)(struct llg_matcher *matcher, uint32_t token);
+    int32_t (*matcher_rollback)(struct llg_matcher *matcher, size_t count);
+    bool (*matcher_is_accepting)(struct llg_matcher *matcher);
 };
 
 /* `path` is the library or the Python package's folder. An empty one is taken from

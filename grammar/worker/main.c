@@ -17,6 +17,7 @@
 
 /* The engine recurses over a grammar's rules; 3,000 in a chain overflow the usual 8 MiB. */
 #define CHILD_STACK_SIZE ((size_t)256 << 20)
+#define COMPILE_NICENESS 10
 #define EXIT_USAGE 2
 
 enum {
@@ -30,7 +31,7 @@ enum {
 struct tokenizer_worker {
     struct language language;
     uint64_t memory;
-    int child_socket;
+    struct grammar_server server; /* only a child uses it */
 };
 
 /* Ends with its parent, leaves no grammar in a core file, and is the kernel's first choice when
@@ -68,32 +69,49 @@ static void memory_limit(uint64_t more)
     setrlimit(RLIMIT_AS, &limit);
 }
 
-static void *child_thread(void *argument)
+/* A thread cannot raise its priority again, so the compile has one of its own. */
+static void *compile_thread(void *argument)
 {
-    const struct tokenizer_worker *worker = argument;
+    struct tokenizer_worker *worker = argument;
     memory_limit(worker->memory);
-    serve_grammar(&worker->language, worker->child_socket);
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + COMPILE_NICENESS);
+    serve_compile(&worker->server, NULL);
+    return NULL;
 }
 
-/* A new thread has a heap of its own too, so the tokenizer's pages stay shared. */
-static _Noreturn void child_main(struct tokenizer_worker *worker, pid_t parent)
+static void *query_thread(void *argument)
+{
+    struct tokenizer_worker *worker = argument;
+    serve_queries(&worker->server);
+}
+
+/* Runs a thread to its end. A new thread has a heap of its own, so the tokenizer's pages stay
+ * shared. The second takes over the heap of the first, and the room of its stack. */
+static bool child_run(void *(*run)(void *), struct tokenizer_worker *worker)
 {
     pthread_attr_t attributes;
     pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, CHILD_STACK_SIZE);
+    errno = pthread_create(&thread, &attributes, run, worker);
+    return errno == 0 && pthread_join(thread, NULL) == 0;
+}
+
+static _Noreturn void child_main(struct tokenizer_worker *worker, pid_t parent)
+{
     struct fault fault;
     close(WORKER_CONTROL_FD);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     memory_limit(worker->memory + 2 * CHILD_STACK_SIZE);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, CHILD_STACK_SIZE);
-    int error = pthread_create(&thread, &attributes, child_thread, worker);
-    if (error == 0)
-        pthread_join(thread, NULL); /* for good, as the thread ends the process */
-    errno = error;
+    if (child_run(compile_thread, worker)) {
+        child_run(query_thread, worker);
+        _exit(EXIT_FAILURE);
+    }
     fault_format_errno(&fault, LPSD_BUSY, "cannot start a thread for the grammar");
-    serve_busy(&fault, worker->child_socket);
+    serve_compile(&worker->server, &fault);
+    serve_queries(&worker->server);
 }
 
 static int socket_receive(void)
@@ -116,8 +134,9 @@ static void report_send(const struct worker_report *report)
 static void worker_serve(struct tokenizer_worker *worker)
 {
     pid_t self = getpid();
+    worker->server.table.grammar.language = &worker->language;
     signal(SIGCHLD, SIG_IGN);
-    while ((worker->child_socket = socket_receive()) >= 0) {
+    while ((worker->server.socket = socket_receive()) >= 0) {
         pid_t pid = fork();
         if (pid == 0)
             child_main(worker, self);
@@ -126,7 +145,7 @@ static void worker_serve(struct tokenizer_worker *worker)
             fault_format_errno(&report.fault, LPSD_BUSY, "cannot start a process for the grammar");
         /* In this order, the supervisor knows the outcome before it can see the socket end. */
         report_send(&report);
-        close(worker->child_socket);
+        close(worker->server.socket);
     }
     /* Returns once every child is gone, so that none is left to init. */
     wait(NULL);

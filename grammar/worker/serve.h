@@ -1,13 +1,24 @@
-/* A grammar process: it compiles one grammar, and computes the masks of its constraints. */
+/* A grammar process: it compiles one grammar, and computes the masks of its constraints. Each of
+ * these functions exits when the socket closes or memory runs out. */
 #ifndef LPSD_GRAMMAR_SERVE_H
 #define LPSD_GRAMMAR_SERVE_H
 
-#include "grammar/worker/language.h"
+#include "grammar/worker/slots.h"
 
-/* Answers queries until the socket closes or memory runs out, and then exits. */
-_Noreturn void serve_grammar(const struct language *language, int socket);
+/* Set the language in table.grammar, and the socket. */
+struct grammar_server {
+    struct slot_table table;
+    int socket;
+    struct bytes input; /* what follows a query */
+    struct bytes output;
+    struct answer answer;
+};
 
-/* Answers the compile with why this process cannot serve, and exits. */
-_Noreturn void serve_busy(const struct fault *fault, int socket);
+/* Reads the first query, which is the grammar, and prepares its answer. With a `refusal`, the
+ * answer is ANSWER_BUSY. */
+void serve_compile(struct grammar_server *server, const struct fault *refusal);
+
+/* Sends that answer, and answers all later queries. */
+_Noreturn void serve_queries(struct grammar_server *server);
 
 #endif

@@ -43,6 +43,31 @@ static void assert_next(lpsd_constraint *constraint, uint32_t token, size_t posi
     assert_equal(lpsd_constraint_position(constraint), position);
 }
 
+TEST_EACH(constraints, settings_hold_in_a_fork_and_warnings_are_cut_to_fit)
+{
+    static const char SCHEMA[] = "{\"type\": \"array\", \"uniqueItems\": true}";
+    lpsd_constraint_source source = {.size = sizeof source,
+                                     .kind = LPSD_JSON_SCHEMA,
+                                     .text = SCHEMA,
+                                     .text_len = sizeof SCHEMA - 1,
+                                     .after = &(uint32_t){'.'},
+                                     .after_count = 1,
+                                     .flags = LPSD_CONSTRAINT_LENIENT};
+    lpsd_tokenizer *tokenizer = regex_open(sampler, "a")->tokenizer;
+    lpsd_constraint *constraint;
+    lpsd_constraint *copy;
+    char warnings[sizeof "uniqueItems is not enforced"];
+    assert_ok(lpsd_constraint_open(tokenizer, &source, &constraint));
+    assert_ok(lpsd_constraint_fork(constraint, &copy));
+    assert_ok(lpsd_constraint_commit(copy, (uint32_t[]){'x', '.'}, 2));
+    assert_next(copy, '[', 2);
+    assert_ok(lpsd_constraint_warnings(copy, warnings, sizeof warnings));
+    assert_same(warnings, "uniqueItems is not enforced", sizeof warnings);
+
+    source.flags = 2;
+    assert_equal(lpsd_constraint_open(tokenizer, &source, &constraint), LPSD_INVALID_ARGUMENT);
+}
+
 TEST_EACH(constraints, sampling_commits_up_to_eos)
 {
     lpsd_constraint *constraint = regex_open(sampler, "ab");

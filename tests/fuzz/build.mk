@@ -14,7 +14,7 @@ fuzz: ## run each of FUZZ_TARGETS (default: all) for FUZZ_SECONDS
 ifeq ($(VARIANT),fuzz)
 SANITIZE := $(SANITIZE_asan) -fsanitize=fuzzer-no-link
 
-$(OUT)/bin/fuzz_tokenizer: $(GRAMMAR_VOCAB_OBJECTS)
+$(addprefix $(OUT)/bin/fuzz_,tokenizer schema gbnf tags tools lark): $(GRAMMAR_READER_OBJECTS)
 $(FUZZ_TARGETS:%=$(OUT)/bin/fuzz_%): $(OUT)/bin/%: $(OUT)/obj/tests/fuzz/%.o $(DAEMON) \
 		$(LPSCTL_ARCHIVE)
 	@mkdir -p $(@D)

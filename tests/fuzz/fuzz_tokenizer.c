@@ -39,8 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct vocab vocab;
     struct fault fault = {0};
     cJSON *root = NULL;
-    if (accepted(vocab_parse(data, size, &root, &fault), &fault) &&
-        accepted(vocab_from_json(root, &vocab, &fault), &fault))
+    if (accepted(vocab_from_file(data, size, 0, &vocab, &root, &fault), &fault))
         vocab_exercise(&vocab, root);
     cJSON_Delete(root);
 

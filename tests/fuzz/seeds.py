@@ -6,6 +6,8 @@ import struct
 import sys
 from pathlib import Path
 
+import grammar_seeds
+
 TOP = Path(__file__).parents[2]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]
 
@@ -151,6 +153,9 @@ def tokenizer():
         tokenizer_json("Ġ", level, {"type": "Sequence", "pretokenizers": steps}, [["t", "h"]]),
         tokenizer_json("▁", fallback, metaspace, ["t h", "▁ h"], ["<0x0A>", "<0xC3>", "<0xA4>"]),
         json.dumps({"decoder": fallback, "model": {"type": "Unigram", "vocab": [["▁a", -1.5]]}}),
+        "YQ== 0\nYg== 1\nYWI= 2\n",
+        '{"config": {"pattern": ".+", "default_vocab_size": 5, "default_num_special_tokens": 2}, '
+        '"vocab": [{"rank": 0, "token_bytes": "dA=="}, {"rank": 1, "token_bytes": "dGg="}]}',
     ]
     listed = struct.pack("<4I", 1, 0, 2, 3) + b"abcdef"
     return [*(text.encode() for text in texts), texts[0].encode("utf-16"), listed]
@@ -161,7 +166,7 @@ def vocabulary():
 
 
 def main():
-    named = (packet, ring, config, npy, tokenizer, vocabulary)
+    named = (packet, ring, config, npy, tokenizer, vocabulary, *grammar_seeds.MAKERS)
     makers = {make.__name__: make for make in named}
     for target, make in {**makers, "json": numbers}.items():
         folder = Path(sys.argv[1], target)

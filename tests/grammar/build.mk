@@ -39,5 +39,11 @@ endif
 test-grammar-real:
 	$(VENV_PYTHON) -m pytest tests/grammar/real_tokenizers.py
 
+# The name is written out, since tests/llama/build.mk is read later.
+.PHONY: test-grammar-peers
+test-grammar-peers: $(PYTHON_PACKAGE) $(GRAMMAR_ENGINE) $(BUILD)/models/gpt2.gguf peers-env
+	@GPT2_GGUF=$(GPT2_GGUF) $(PEERS_PYTHON) -m pytest tests/grammar/real_model.py \
+		tests/grammar/against_llama.py $(PYTEST_FLAGS)
+
 TESTS += test-supervisor-threads test-grammar test-grammar-cuda
-SLOW_TESTS += test-grammar-real
+SLOW_TESTS += test-grammar-real test-grammar-peers

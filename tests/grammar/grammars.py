@@ -2,8 +2,8 @@
 
 import json
 
-import llguidance
 import numpy as np
+from vocabularies import BYTE_EOS
 
 import lpsd
 
@@ -96,6 +96,8 @@ def accepts(constraint, tokens):
 
 def compare_walk(constraint, peer_tokenizer, grammar, eos, rng, steps=60):
     """Holds each mask of a random walk against llguidance's package, and returns their number."""
+    import llguidance  # noqa: PLC0415, as the suites that run beside torch lack it
+
     ((kind, source),) = grammar.items()
     text = json.dumps(source) if kind == "json_schema" else source
     peer = llguidance.LLMatcher(peer_tokenizer, llguidance.grammar_from(kind, text), log_level=0)
@@ -115,3 +117,19 @@ def compare_walk(constraint, peer_tokenizer, grammar, eos, rng, steps=60):
 def spelling(sampler, tokenizer, text):
     with sampler.constraint(tokenizer, lark=f"start: {json.dumps(text, ensure_ascii=False)}") as c:
         return c.forced()
+
+
+def takes(constraint, text):
+    """Whether a constraint on the vocabulary of bytes allows the text, and then the end."""
+    return accepts(constraint, [*text.encode(), BYTE_EOS])
+
+
+def compact(value):
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def tool(name, **properties):
+    return {"type": "function", "function": {"name": name, "parameters": _record(**properties)}}
+
+
+TOOLS = [tool("get_weather", city=SHORT), tool("get_time", hour={"enum": [1, 2]})]

@@ -37,7 +37,7 @@ struct grammar_call open_call(const struct peer *peer, const char *script)
 {
     return (struct grammar_call){.op = GRAMMAR_OPEN,
                                  .handle = peer->tokenizer,
-                                 .kind = GRAMMAR_KIND_REGEX,
+                                 .kind = LPSD_REGEX,
                                  .text = script,
                                  .text_len = strlen(script)};
 }

@@ -1,8 +1,9 @@
 /* Stands in for llguidance, so that a test can make a grammar misbehave at will.
  *
- * A grammar is a script: "crash", "hang", "dawdle" or "hog" does so while it compiles, and
- * "crash 2" at the mask of position 2. "limit 2" fails to take the token at position 2. Any other
- * is sound. A mask allows what scripted_engine.h says. */
+ * A grammar is a script: "crash", "hang", "spin", "dawdle" or "hog" does so while it compiles, and
+ * "crash 2" at the mask of position 2. "limit 2" fails to take the token at position 2, and
+ * "budget 2" at the third token that its process takes. Any other is sound. A mask allows what
+ * scripted_engine.h says. */
 #include "tests/grammar/scripted_engine.h"
 
 #include <stdlib.h>
@@ -35,6 +36,8 @@ void llg_free_matcher(struct llg_matcher *matcher);
 const char *llg_matcher_get_error(struct llg_matcher *matcher);
 int32_t llg_matcher_compute_mask_into(struct llg_matcher *matcher, uint32_t *mask, size_t size);
 int32_t llg_matcher_consume_token(struct llg_matcher *matcher, uint32_t token);
+int32_t llg_matcher_rollback(struct llg_matcher *matcher, size_t count);
+bool llg_matcher_is_accepting(struct llg_matcher *matcher);
 
 static void script_act(const struct llg_matcher *matcher, long now)
 {
@@ -44,6 +47,8 @@ static void script_act(const struct llg_matcher *matcher, long now)
         abort();
     while (strcmp(matcher->script, "hang") == 0)
         pause();
+    while (strcmp(matcher->script, "spin") == 0)
+        getppid();
     if (strcmp(matcher->script, "dawdle") == 0)
         usleep(DAWDLE_US);
     if (strcmp(matcher->script, "hog") == 0 &&
@@ -115,7 +120,26 @@ int32_t llg_matcher_consume_token(struct llg_matcher *matcher, uint32_t token)
         matcher->error = "too complex";
         return -1;
     }
+    static long taken;
+    if (strcmp(matcher->script, "budget") == 0 && ++taken > matcher->when) {
+        matcher->error = "over budget";
+        return -1;
+    }
     matcher->position++;
     matcher->sum += token;
     return 0;
+}
+
+/* As the engine does for a grammar with `stop` or `max_tokens`. */
+int32_t llg_matcher_rollback(struct llg_matcher *matcher, size_t count)
+{
+    (void)count;
+    matcher->error = "no rollback";
+    return -1;
+}
+
+bool llg_matcher_is_accepting(struct llg_matcher *matcher)
+{
+    (void)matcher;
+    return false;
 }

@@ -180,11 +180,10 @@ def slow_schema(depth=30):
     return {"$defs": levels, "$ref": "#/$defs/d0"}
 
 
-def test_one_of_nested_30_deep_is_refused(start_daemon):
+def test_one_of_nested_30_deep_compiles(start_daemon):
     with start_daemon("--grammar-compile-ms", 1000).connect() as sampler:
         tokenizer = sampler.tokenizer(BYTES, eos=BYTE_EOS)
-        with pytest.raises(lpsd.GrammarError):
-            sampler.constraint(tokenizer, json_schema=slow_schema())
+        assert sampler.constraint(tokenizer, json_schema=slow_schema()).warnings == []
         assert sampler.sample(FLAT).status == lpsd.Status.OK
 
 
@@ -266,3 +265,18 @@ def test_a_process_that_cannot_start_is_not_the_grammars_fault(start_daemon):
         assert "died" not in daemon.log()
         send([worker], signal.SIGKILL)
         assert allowed(sampler.constraint(tokenizer, regex="a").mask()) == [ord("a")]
+
+
+def test_a_worker_lost_at_the_descriptor_limit_is_busy(start_daemon):
+    daemon = start_daemon()
+    with daemon.connect() as sampler:
+        c = sampler.constraint(sampler.tokenizer(BYTES, eos=BYTE_EOS), regex="abc")
+        assert sampler.sample(FLAT, constraints=c, commit=False).tokens == ord("a")
+        limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        send(grammar_processes_of(daemon.pid), signal.SIGKILL)
+        c.commit(ord("a"))
+        with pytest.raises(lpsd.Busy, match="cannot open a socket"):
+            sampler.sample(FLAT, constraints=c)
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
+        assert sampler.sample(FLAT, constraints=c).tokens == ord("b")

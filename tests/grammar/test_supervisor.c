@@ -146,12 +146,22 @@ Test(supervisor, a_compile_that_crashes_is_refused)
     cr_assert_eq(stats().compiles, 7);
 }
 
-Test(supervisor, a_compile_that_hangs_is_refused)
+Test(supervisor, a_compile_that_uses_up_its_cpu_time_is_refused)
 {
     start((struct grammar_options){.compile_ms = SHORT_MS});
-    cr_assert_eq(peer_open(&one, "hang"), 0);
+    /* On a loaded machine it may not get that much in time. */
+    while (peer_open(&one, "spin") == 0 && one.fault.code == LPSD_BUSY)
+        continue;
     expect_fault(&one, LPSD_GRAMMAR_ERROR, "more than 400 ms to compile");
-    cr_assert_eq(stats().compiles, 1);
+}
+
+Test(supervisor, a_compile_is_not_charged_the_time_that_it_waits)
+{
+    start((struct grammar_options){.compile_ms = 100});
+    cr_assert_neq(peer_open(&one, "dawdle"), 0);
+    cr_assert_eq(peer_open(&one, "hang"), 0);
+    expect_fault(&one, LPSD_BUSY, "too busy to compile");
+    cr_assert_eq(stats().compiles, 2);
 }
 
 Test(supervisor, retries_see_the_end_of_a_compile_that_outlasts_each)
@@ -167,10 +177,44 @@ Test(supervisor, retries_see_the_end_of_a_compile_that_outlasts_each)
     cr_assert_eq(stats().compiles, 1);
 }
 
+Test(supervisor, a_reopened_constraint_resumes_its_replay)
+{
+    uint32_t tokens[200];
+    start((struct grammar_options){0});
+    for (size_t i = 0; i < sizeof tokens / sizeof *tokens; i++)
+        tokens[i] = SCRIPTED_ALWAYS;
+    for (uint32_t count = 190; count <= 200; count += 5) {
+        struct grammar_call call = open_call(&one, "budget 201");
+        call.tokens = tokens;
+        call.token_count = count;
+        cr_assert_eq(peer_call(&one, call), LPSD_OK);
+        uint64_t handle = one.call.opened;
+        cr_assert_eq(peer_mask(&one, handle), scripted_mask(count));
+        cr_assert_eq(peer_call(&one, (struct grammar_call){.op = GRAMMAR_CLOSE, .handle = handle}),
+                     LPSD_OK);
+    }
+}
+
+Test(supervisor, settings_that_are_not_known_are_refused)
+{
+    static const struct grammar_settings BAD[] = {{.size = sizeof *BAD + 4},
+                                                  {.size = sizeof *BAD, .flags = 2},
+                                                  {.size = sizeof *BAD, .tool_format = 4},
+                                                  {.size = sizeof *BAD, .after_count = 1}};
+    start((struct grammar_options){0});
+    for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++) {
+        struct grammar_call call = open_call(&one, "");
+        call.kind += GRAMMAR_WITH_SETTINGS;
+        call.text = &BAD[i];
+        call.text_len = sizeof *BAD;
+        cr_assert_eq(peer_call(&one, call), LPSD_GRAMMAR_ERROR);
+    }
+}
+
 Test(supervisor, a_hung_compile_that_nobody_waits_for_ends_at_its_limit)
 {
     struct waiter late;
-    start((struct grammar_options){.compile_ms = SHORT_MS});
+    start((struct grammar_options){.compile_ms = 100});
     waiter_open(&late, "hang", clock_after(NS_PER_MS));
     cr_assert_neq(waiter_end(&late), LPSD_OK);
     AWAIT(stats().grammars == 0);

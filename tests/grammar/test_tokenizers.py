@@ -1,5 +1,6 @@
 """Tokenizers: their masks and spelling against the makers' packages, and their files."""
 
+import base64
 import codecs
 import json
 import random
@@ -7,7 +8,7 @@ import random
 import llguidance
 import numpy as np
 import pytest
-from grammars import GRAMMARS, PERSON, allowed, compare_walk, spelling
+from grammars import GRAMMARS, PERSON, TOOLS, allowed, compare_walk, spelling
 from vocabularies import BYTE_EOS, BYTES, EOS, FAMILIES, TOOL, document, lines, trained
 
 import lpsd
@@ -20,7 +21,9 @@ def test_masks_equal_llguidance(embedded, family):
     peer = llguidance.LLTokenizer(text, eos_token=EOS)
     rng = random.Random(family)
     compared = sum(
-        compare_walk(embedded.constraint(tokenizer, **grammar), peer, grammar, EOS, rng)
+        compare_walk(
+            embedded.constraint(tokenizer, max_whitespace=None, **grammar), peer, grammar, EOS, rng
+        )
         for grammar in GRAMMARS * 3
     )
     assert compared > 500
@@ -78,6 +81,84 @@ def test_an_unknown_spelling_forces_nothing(embedded, edit):
     assert constraint.forced() == []
     constraint.commit([*trained("llama2").encode("name of").ids, EOS[0]])
     assert constraint.done
+
+
+def with_decoder(*steps):
+    return {**document("llama2"), "decoder": {"type": "Sequence", "decoders": steps}}
+
+
+def test_a_decoder_may_replace_by_a_plain_regex(embedded):
+    replace = {"type": "Replace", "pattern": {"Regex": "▁"}, "content": " "}
+    tokenizer = opened(embedded, with_decoder(replace, {"type": "ByteFallback"}))
+    space = trained("llama2").token_to_id("▁")
+    assert space in allowed(embedded.constraint(tokenizer, regex=" a|b").mask())
+    assert space not in allowed(embedded.constraint(tokenizer, regex=r"\S+").mask())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"type": "Replace", "pattern": {"Regex": "▁+"}, "content": " "},
+        {"type": "Replace", "pattern": {"String": "a"}, "content": "b"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        {"type": "CTC"},
+    ],
+)
+def test_a_decoders_unknown_step_is_refused(embedded, step):
+    with pytest.raises(lpsd.GrammarError, match=f'step "{step["type"]}"'):
+        opened(embedded, with_decoder({"type": "ByteFallback"}, step))
+
+
+def test_unigram_with_metaspace(embedded):
+    names = ["</s>", "▁up", "▁hill", "up", "▁", "hill", "<0x75>"]
+    edited = {
+        "model": {"type": "Unigram", "vocab": [[name, -1.0] for name in names]},
+        "added_tokens": [{"id": 0, "content": "</s>", "special": True}],
+        "decoder": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"},
+    }
+    c = embedded.constraint(embedded.tokenizer(json.dumps(edited).encode(), eos=0), regex="up hill")
+    assert allowed(c.mask()) == [1, 3, 4]  # the decoder drops a first space
+    c.commit(1)
+    assert allowed(c.mask()) == [2, 4]
+    c.commit([2, 0])
+    assert c.done
+
+
+@pytest.mark.parametrize("pattern", [r"[\p{L}&&[^a]]+|.", r"\p{N}{1,3}+|.", r"\h+|.", "(?m:.)"])
+def test_a_split_that_pcre2_reads_otherwise_forces_nothing(embedded, pattern):
+    edited = document("llama3")
+    edited["pre_tokenizer"]["pretokenizers"][0]["pattern"] = {"Regex": pattern}
+    assert spelling(embedded, opened(embedded, edited), "name 12345") == []
+
+
+RANKED = [*BYTES[:256], b"bc", b"ab", b"abc", b"cd", b" a", b"unused"]
+
+
+def encoded(token):
+    return base64.b64encode(token).decode()
+
+
+def test_a_tiktoken_file(embedded, tmp_path):
+    lines = [f"{encoded(token)} {rank}\r\n" for rank, token in enumerate(RANKED)]
+    (tmp_path / "mine.tiktoken").write_text("".join(lines))
+    tokenizer = embedded.tokenizer(tmp_path, eos=[300])
+    assert tokenizer.vocab_size == 301
+    c = embedded.constraint(tokenizer, regex="abc")
+    assert allowed(c.mask()) == [ord("a"), 257, 258]
+    c.commit([258, 300])
+    with pytest.raises(lpsd.GrammarError, match="entry 2 of the tiktoken file"):
+        embedded.tokenizer(b"YQ== 0\nYg== b\n", eos=2)
+
+
+def test_a_tekken_file(embedded):
+    config = {"pattern": r" ?\w+|.", "default_vocab_size": 271, "default_num_special_tokens": 10}
+    vocab = [{"rank": rank, "token_bytes": encoded(token)} for rank, token in enumerate(RANKED)]
+    tokenizer = embedded.tokenizer(json.dumps({"config": config, "vocab": vocab}).encode(), eos=2)
+    assert tokenizer.vocab_size == 271
+    ranks = [token - 10 for token in spelling(embedded, tokenizer, "abcd abd")]
+    assert [RANKED[rank] for rank in ranks] == [b"abc", b"d", b" ", b"ab", b"d"]
+    c = embedded.constraint(tokenizer, tools=TOOLS, tool_format="mistral", tool_choice="required")
+    assert allowed(c.mask()) == [9]  # [TOOL_CALLS]
 
 
 def test_a_list_of_bytes_forces_nothing(embedded):
@@ -168,7 +249,7 @@ def with_model(vocab, **rest):
         (b"[" * 100_000, "not valid JSON"),
         (b'{"a": "\xe9"}', "line 1: byte 0xe9 is not UTF-8"),
         (json.dumps(PERSON).encode(), "not a tokenizer.json"),
-        (with_model({"a": 0}, decoder={"type": "WordPiece"}), "no ByteLevel or ByteFallback"),
+        (with_model({"a": 0}, decoder={"type": "WordPiece"}), "no ByteLevel, ByteFallback or"),
         (with_model({"a": -1}), "token id -1 "),
         (with_model({"a": "0"}), "is not a number"),
         (with_model({"a": 0.5}), "token id 0.5 "),

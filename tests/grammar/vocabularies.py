@@ -159,3 +159,14 @@ def document(family):
 def trained(family):
     """The same, in Hugging Face's hands."""
     return Tokenizer.from_str(saved(family).decode())
+
+
+def with_added(*names, special=False):
+    """The gpt2 family with more added tokens, as <think> is in Qwen's vocabulary."""
+    edited = document("gpt2")
+    template = edited["added_tokens"][-1]
+    edited["added_tokens"] += [
+        {**template, "id": template["id"] + i, "content": name, "special": special}
+        for i, name in enumerate(names, 1)
+    ]
+    return Tokenizer.from_str(json.dumps(edited))

@@ -1,4 +1,5 @@
 /* The public functions on a constraint. */
+#include <stdio.h>
 #include <string.h>
 
 #include "clients/lib/core.h"
@@ -23,7 +24,7 @@ static lpsd_code tokens_check(const uint32_t *tokens, size_t count, size_t posit
 
 static lpsd_code source_check(const lpsd_constraint_source *source, struct fault *fault)
 {
-    if (source->kind < LPSD_JSON_SCHEMA || source->kind > LPSD_LARK)
+    if (source->kind < LPSD_JSON_SCHEMA || source->kind > GRAMMAR_LAST_KIND)
         return fault_set(fault, LPSD_INVALID_ARGUMENT, "kind is %u, which is no lpsd_grammar_kind",
                          source->kind);
     if (source->text == NULL)
@@ -31,7 +32,35 @@ static lpsd_code source_check(const lpsd_constraint_source *source, struct fault
     if (source->text_len > GRAMMAR_MAX_TEXT_BYTES)
         return fault_set(fault, LPSD_GRAMMAR_ERROR, "the grammar has %zu bytes; the limit is %u",
                          source->text_len, GRAMMAR_MAX_TEXT_BYTES);
+    if (source->after == NULL && source->after_count > 0)
+        return fault_null(fault, "after");
+    if (source->reserved != 0)
+        return fault_set(fault, LPSD_INVALID_ARGUMENT, "reserved is %u, and must be 0",
+                         source->reserved);
     return tokens_check(source->tokens, source->token_count, 0, fault);
+}
+
+/* Moves any settings to the front of the source's text, which then lies in `packed`. A source
+ * without them stays one that every daemon knows. */
+static lpsd_code source_pack(lpsd_constraint_source *source, struct bytes *packed,
+                             struct fault *fault)
+{
+    struct grammar_settings settings = {
+        sizeof settings, source->flags, source->max_whitespace, source->tool_format,
+        source->after_count < UINT32_MAX ? (uint32_t)source->after_count : UINT32_MAX};
+    if (grammar_settings_check(&settings, LPSD_INVALID_ARGUMENT, fault) != LPSD_OK)
+        return fault->code;
+    if ((settings.flags | settings.max_whitespace | settings.tool_format | settings.after_count) ==
+        0)
+        return LPSD_OK;
+    if (!bytes_append(packed, &settings, sizeof settings) ||
+        !bytes_append(packed, source->after, source->after_count * sizeof *source->after) ||
+        !bytes_append(packed, source->text, source->text_len))
+        return fault_memory(fault, "a constraint");
+    source->kind += GRAMMAR_WITH_SETTINGS;
+    source->text = packed->data;
+    source->text_len = packed->size;
+    return LPSD_OK;
 }
 
 lpsd_code lpsd_constraint_open(lpsd_tokenizer *tokenizer, const lpsd_constraint_source *source,
@@ -51,7 +80,11 @@ lpsd_code lpsd_constraint_open(lpsd_tokenizer *tokenizer, const lpsd_constraint_
         return code;
 
     lpsd_constraint *made = NULL;
-    code = constraint_new(tokenizer, &copy, &made, fault);
+    struct bytes packed = {0};
+    code = source_pack(&copy, &packed, fault);
+    if (code == LPSD_OK)
+        code = constraint_new(tokenizer, &copy, &made, fault);
+    bytes_free(&packed);
     if (code == LPSD_OK)
         code =
             grammar_reach(tokenizer, made, NULL, sampler_deadline(sampler, copy.timeout_ns), fault);
@@ -121,6 +154,21 @@ lpsd_code lpsd_constraint_get_state(lpsd_constraint *constraint, lpsd_constraint
     memset(state, 0, known.size);
     memcpy(state, &known, known.size < sizeof known ? known.size : sizeof known);
     return LPSD_OK;
+}
+
+lpsd_code lpsd_constraint_warnings(lpsd_constraint *constraint, char *text, size_t size)
+{
+    struct fault *fault = thread_fault();
+    uint32_t words[LPSD_MAX_WARNINGS / sizeof(uint32_t)];
+    if (text == NULL)
+        return fault_null(fault, "text");
+    struct grammar_request request = {
+        .call.op = GRAMMAR_WARNINGS, .output = words, .capacity = sizeof words / sizeof *words};
+    lpsd_code code = constraint_ask(constraint, &request, fault);
+    if (code == LPSD_OK)
+        snprintf(text, size, "%.*s", (int)(request.output_count * sizeof *words),
+                 (const char *)words);
+    return code;
 }
 
 lpsd_code lpsd_constraint_mask(lpsd_constraint *constraint, uint32_t *words, size_t word_count)

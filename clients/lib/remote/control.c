@@ -95,6 +95,11 @@ lpsd_code control_grammar(struct request_slot *slot, struct grammar_request *req
     body->out = area_take(&area, NULL, out_size);
 
     code = slot_ask(slot, &message, request->deadline, fault);
+    /* The library has checked the kind, so only an older daemon can find fault with it. */
+    if (code == LPSD_INVALID_ARGUMENT && call->kind > LPSD_LARK &&
+        strstr(fault->message, "no grammar's"))
+        return fault_set(fault, LPSD_UNSUPPORTED,
+                         "the daemon is too old for this kind of constraint, or for its settings");
     if (code == LPSD_OK)
         answer_read(request, &slot->exchange, output);
     return code;

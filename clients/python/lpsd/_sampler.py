@@ -151,8 +151,9 @@ class Sampler:
     def tokenizer(self, path: Any, eos: Any = None) -> Tokenizer:
         """Loads a vocabulary, whose outputs end with one of the ids in `eos`.
 
-        `path` is a tokenizer.json (the file, its folder or its bytes), a tokenizer of the
-        tokenizers or transformers package, or a list of each token's bytes.
+        `path` is a tokenizer.json, tekken.json or tiktoken file (the file, its folder or its
+        bytes), a tokenizer of the tokenizers or transformers package, or
+        a list of each token's bytes.
         """
         _engine.announce()
         return interruptibly(_constraints.open_tokenizer, self._handle, path, eos)
@@ -165,13 +166,39 @@ class Sampler:
         lark: str | None = None,
         tokens: Any = (),
         timeout: float | None = None,
+        *,
+        gbnf: str | None = None,
+        choice: Any = None,
+        structural_tag: Any = None,
+        tools: Any = None,
+        tool_choice: Any = None,
+        tool_format: str | None = None,
+        parallel_tool_calls: bool | None = None,
+        after: Any = (),
+        max_whitespace: int | None = _constraints.DEFAULT_WHITESPACE,
+        lenient: bool = False,
     ) -> Constraint:
         """Compiles one grammar. `tokens`, already produced, resume a request.
 
-        `json_schema` is a dict, JSON text, or a class with `model_json_schema()`.
+        `json_schema` is a dict, JSON text, or a class with `model_json_schema()`, and may be
+        wrapped in a response_format or a tool. `tools` are OpenAI's, written in a `tool_format`:
+        "json", "hermes", "llama3" or "mistral". The grammar starts once the ids of `after` have
+        come. With `lenient`, what cannot be enforced is left out and named in `warnings`.
         """
-        grammars = {"json_schema": json_schema, "regex": regex, "lark": lark}
-        arguments = self._handle, tokenizer, grammars, tokens, nanoseconds(timeout)
+        kind, text = _constraints.grammar_text(
+            {
+                "json_schema": json_schema,
+                "regex": regex,
+                "lark": lark,
+                "gbnf": gbnf,
+                "choice": choice,
+                "structural_tag": structural_tag,
+                "tools": tools,
+            },
+            {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls},
+        )
+        settings = _constraints.settings(kind, after, lenient, max_whitespace, tool_format)
+        arguments = self._handle, tokenizer, kind, text, tokens, nanoseconds(timeout), settings
         return interruptibly(_constraints.open_constraint, *arguments)
 
     def describe(self) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 /* Tokenizers and constraints. Lists of ids cross as bytes that hold uint32 values. */
 #include "clients/python/native/native.h"
 
-struct bytes {
+struct byte_view {
     const char *data;
     Py_ssize_t size;
 };
 
-static const uint32_t *bytes_ids(struct bytes bytes)
+static const uint32_t *bytes_ids(struct byte_view bytes)
 {
     return (const uint32_t *)(const void *)bytes.data;
 }
 
-static size_t bytes_id_count(struct bytes bytes)
+static size_t bytes_id_count(struct byte_view bytes)
 {
     return (size_t)bytes.size / sizeof(uint32_t);
 }
@@ -20,7 +20,7 @@ static PyObject *tokenizer_open(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *handle;
     lpsd_sampler *sampler;
-    struct bytes json, tokens, lens, eos;
+    struct byte_view json, tokens, lens, eos;
     if (!PyArg_ParseTuple(args, "Oz#z#z#y#", &handle, &json.data, &json.size, &tokens.data,
                           &tokens.size, &lens.data, &lens.size, &eos.data, &eos.size) ||
         !handle_to_sampler(handle, &sampler))
@@ -56,22 +56,21 @@ static PyObject *constraint_open(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *handle;
     lpsd_tokenizer *tokenizer;
-    unsigned kind;
-    struct bytes text, tokens;
+    lpsd_constraint_source source = {.size = sizeof source};
+    struct byte_view text, tokens, after;
     unsigned long long timeout_ns;
-    if (!PyArg_ParseTuple(args, "OIy#y#K", &handle, &kind, &text.data, &text.size, &tokens.data,
-                          &tokens.size, &timeout_ns) ||
+    if (!PyArg_ParseTuple(args, "OIy#y#Ky#III", &handle, &source.kind, &text.data, &text.size,
+                          &tokens.data, &tokens.size, &timeout_ns, &after.data, &after.size,
+                          &source.flags, &source.max_whitespace, &source.tool_format) ||
         !handle_to_tokenizer(handle, &tokenizer))
         return NULL;
-    lpsd_constraint_source source = {
-        .size = sizeof source,
-        .kind = kind,
-        .text = text.data,
-        .text_len = (size_t)text.size,
-        .tokens = bytes_ids(tokens),
-        .token_count = bytes_id_count(tokens),
-        .timeout_ns = timeout_ns,
-    };
+    source.text = text.data;
+    source.text_len = (size_t)text.size;
+    source.tokens = bytes_ids(tokens);
+    source.token_count = bytes_id_count(tokens);
+    source.timeout_ns = timeout_ns;
+    source.after = bytes_ids(after);
+    source.after_count = bytes_id_count(after);
     lpsd_constraint *constraint;
     lpsd_code code;
     WITHOUT_GIL(code = lpsd_constraint_open(tokenizer, &source, &constraint));
@@ -110,6 +109,17 @@ static PyObject *constraint_state(PyObject *Py_UNUSED(module), PyObject *handle)
     return Py_BuildValue("II", state.accepting, state.done);
 }
 
+static PyObject *constraint_warnings(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    lpsd_constraint *constraint;
+    if (!handle_to_constraint(handle, &constraint))
+        return NULL;
+    char text[LPSD_MAX_WARNINGS];
+    lpsd_code code;
+    WITHOUT_GIL(code = lpsd_constraint_warnings(constraint, text, sizeof text));
+    return code == LPSD_OK ? PyBytes_FromString(text) : error_raise(code);
+}
+
 static PyObject *constraint_mask(PyObject *Py_UNUSED(module), PyObject *args)
 {
     lpsd_constraint *constraint;
@@ -131,7 +141,7 @@ static PyObject *constraint_mask(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *constraint_commit(PyObject *Py_UNUSED(module), PyObject *args)
 {
     lpsd_constraint *constraint;
-    struct bytes ids;
+    struct byte_view ids;
     if (!PyArg_ParseTuple(args, "O&y#", handle_to_constraint, &constraint, &ids.data, &ids.size))
         return NULL;
     lpsd_code code;
@@ -180,6 +190,7 @@ PyMethodDef CONSTRAINT_FUNCTIONS[] = {
     {"constraint_fork", constraint_fork, METH_O, NULL},
     {"constraint_position", constraint_position, METH_O, NULL},
     {"constraint_state", constraint_state, METH_O, NULL},
+    {"constraint_warnings", constraint_warnings, METH_O, NULL},
     {"constraint_mask", constraint_mask, METH_VARARGS, NULL},
     {"constraint_commit", constraint_commit, METH_VARARGS, NULL},
     {"constraint_forced", constraint_forced, METH_O, NULL},

@@ -1,0 +1,7 @@
+/* A grammar in llama.cpp's format. */
+#include "tests/fuzz/translation.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    return translation_fuzz(LPSD_GBNF, data, size);
+}

@@ -148,12 +148,79 @@ static lpsd_code tree_parse(const char *text, cJSON **tree, struct fault *fault)
     return code;
 }
 
+lpsd_code vocabulary_widen(struct vocabulary *vocabulary, uint32_t count, struct fault *fault)
+{
+    struct word *words = reallocarray(vocabulary->words, count, sizeof *words);
+    if (!words)
+        return out_of_memory(fault);
+    memset(words + vocabulary->count, 0, (count - vocabulary->count) * sizeof *words);
+    vocabulary->words = words;
+    vocabulary->count = count;
+    return LPSD_OK;
+}
+
+/* Decodes a word's base64 in place. */
+static lpsd_code ranked_put(struct vocabulary *vocabulary, double id, char *word, size_t size,
+                            struct fault *fault)
+{
+    if (!word || !(id >= 0 && id < LPSD_MAX_VOCAB))
+        return refuse(fault, "a token lacks its bytes, or a rank from 0 to %d", LPSD_MAX_VOCAB - 1);
+    if (id >= vocabulary->count)
+        TRY(vocabulary_widen(vocabulary, (uint32_t)id + 1, fault));
+    vocabulary->words[(uint32_t)id] =
+        (struct word){word, token_name_base64(word, size, (uint8_t *)word)};
+    return LPSD_OK;
+}
+
+static lpsd_code tiktoken_read(struct vocabulary *vocabulary, struct fault *fault)
+{
+    char *line = vocabulary->decoded = strdup(vocabulary->tokenizer_json);
+    if (!line)
+        return out_of_memory(fault);
+    while (*(line += strspn(line, "\n"))) {
+        size_t size;
+        double id;
+        const char *end = token_name_ranked_line(line, &size, &id);
+        if (!end)
+            return refuse(fault, "a line is not base64, a space and an id");
+        TRY(ranked_put(vocabulary, id, line, size, fault));
+        line += end - line;
+    }
+    return LPSD_OK;
+}
+
+static double number_at(const cJSON *object, const char *key)
+{
+    return cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(object, key));
+}
+
+/* The special tokens come first, and are shown by their ids alone. */
+static lpsd_code tekken_read(struct vocabulary *vocabulary, const cJSON *config, const cJSON *list,
+                             struct fault *fault)
+{
+    for (const cJSON *item = list->child; item; item = item->next) {
+        double id = number_at(config, "default_num_special_tokens") + number_at(item, "rank");
+        char *word = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(item, "token_bytes"));
+        if (!(id >= number_at(config, "default_vocab_size")))
+            TRY(ranked_put(vocabulary, id, word, word ? strlen(word) : 0, fault));
+    }
+    return vocabulary->count > 0 ? LPSD_OK : refuse(fault, "it holds no tokens");
+}
+
 lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vocabulary,
                            struct fault *fault)
 {
     *vocabulary = (struct vocabulary){0};
     TRY(text_decode(bytes, size, &vocabulary->tokenizer_json, NULL, fault));
+    vocabulary->ranked =
+        token_name_ranked_line(vocabulary->tokenizer_json, &(size_t){0}, &(double){0});
+    if (vocabulary->ranked)
+        return tiktoken_read(vocabulary, fault);
     TRY(tree_parse(vocabulary->tokenizer_json, &vocabulary->tree, fault));
+    const cJSON *config = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "config");
+    const cJSON *ranks = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "vocab");
+    if (cJSON_IsObject(config) && cJSON_IsArray(ranks))
+        return tekken_read(vocabulary, config, ranks, fault);
     const cJSON *model = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "model");
     if (cJSON_IsObject(model))
         return vocabulary_fill(vocabulary, cJSON_GetObjectItemCaseSensitive(model, "vocab"),
@@ -167,6 +234,7 @@ lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vo
 void vocabulary_free(struct vocabulary *vocabulary)
 {
     free(vocabulary->words);
+    free(vocabulary->decoded);
     free(vocabulary->tokenizer_json);
     cJSON_Delete(vocabulary->tree);
     *vocabulary = (struct vocabulary){0};

@@ -14,15 +14,19 @@ struct word {
 struct vocabulary {
     struct word *words;
     uint32_t count;
-    char *tokenizer_json; /* the file's text, if it is a whole tokenizer.json */
-    struct cJSON *tree;   /* holds the words' bytes */
+    char *tokenizer_json; /* the file's text, if the library reads such a file */
+    bool ranked;          /* it is a tiktoken file, and `decoded` holds the words' bytes */
+    char *decoded;
+    struct cJSON *tree; /* holds the words' bytes */
 };
 
-/* Reads a tokenizer.json, a vocab.json of {token: id}, or a JSON list of tokens. Byte-level and
- * SentencePiece spellings become the bytes that they stand for. Release `vocabulary` with
- * vocabulary_free, after a failure too. */
+/* Reads a tokenizer.json, a tekken.json, a tiktoken file, a vocab.json of {token: id}, or a JSON
+ * list of tokens. Byte-level and SentencePiece spellings become the bytes that they stand for.
+ * Release `vocabulary` with vocabulary_free, after a failure too. */
 lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vocabulary,
                            struct fault *fault);
+/* Adds ids without a word, up to `count`. */
+lpsd_code vocabulary_widen(struct vocabulary *vocabulary, uint32_t count, struct fault *fault);
 void vocabulary_free(struct vocabulary *vocabulary);
 
 struct word vocabulary_word(const struct vocabulary *vocabulary, int64_t id);

@@ -70,7 +70,8 @@ static void prospect_text(const struct prospect *next, const struct ctl_job *job
 static lpsd_code job_show_constraint(struct ctl_job *job, struct ctl_outcome *outcome)
 {
     if (!job->constraint)
-        return refuse(&outcome->fault, "constraint needs --json-schema, --regex or --lark");
+        return refuse(&outcome->fault,
+                      "constraint needs --json-schema, --regex or another grammar");
     struct prospect next = {.state.size = sizeof next.state};
     lpsd_code code = prospect_read(&next, job);
     if (code == LPSD_OK && !job_is_quiet(job))

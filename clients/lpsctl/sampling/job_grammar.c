@@ -1,4 +1,5 @@
 /* The tokenizer and the constraints of a job. */
+#include <cjson/cJSON.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,10 @@ static lpsd_code job_read_ids(struct ctl_job *job, enum option option, struct te
         int64_t id;
         memcpy(&id, (char *)lists->data + i * sizeof id, sizeof id);
         bool padding = i % lists->cols >= tensor_row_len(lists, (uint32_t)(i / lists->cols));
+        /* A tiktoken file does not list the special tokens, so an EOS lies beyond its ids. */
+        if (option == OPT_EOS && job->vocabulary.ranked && !padding &&
+            id >= job->vocabulary.count && id < LPSD_MAX_VOCAB)
+            TRY(vocabulary_widen(&job->vocabulary, (uint32_t)id + 1, job->fault));
         if (!padding && (id < 0 || id >= job->vocabulary.count))
             return refuse(job->fault,
                           "--%s: id %" PRId64 " is outside the tokenizer's 0 to %" PRIu32,
@@ -70,19 +75,26 @@ static lpsd_code job_open_tokenizer(struct ctl_job *job, const struct tensor *eo
                               lpsd_tokenizer_open(job->sampler, &source, &job->tokenizer));
 }
 
+static lpsd_code job_warn(struct ctl_job *job)
+{
+    char lines[LPSD_MAX_WARNINGS];
+    lpsd_code code = lpsd_constraint_warnings(job->constraint, lines, sizeof lines);
+    /* A daemon that does not know the call has no warnings. */
+    if (code == LPSD_UNSUPPORTED)
+        return LPSD_OK;
+    TRY(fault_from_library(job->fault, code));
+    for (char *rest, *line = strtok_r(lines, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        fprintf(stderr, "lpsctl: warning: %s\n", line);
+    return LPSD_OK;
+}
+
 /* Nothing is committed, so outputs with the same tokens share one constraint. */
-static lpsd_code job_compile(struct ctl_job *job, enum option form, const char *text,
+static lpsd_code job_compile(struct ctl_job *job, lpsd_constraint_source source,
                              const struct tensor *tokens)
 {
     TRY(job_check_count(job, OPT_TOKENS, tokens->rows, "lists"));
     TRY(job_allocate(job, ARGUMENT_ID(constraints), LPSD_U64, job->outputs, 1));
     job->batch.flags |= LPSD_BATCH_NO_COMMIT;
-    lpsd_constraint_source source = {.size = sizeof source,
-                                     .kind = form == OPT_REGEX  ? LPSD_REGEX
-                                             : form == OPT_LARK ? LPSD_LARK
-                                                                : LPSD_JSON_SCHEMA,
-                                     .text = text,
-                                     .text_len = strlen(text)};
     uint64_t *ids = JOB_TENSOR(job, constraints)->data;
     for (uint32_t row = 0; row < job->outputs; row++) {
         if (row < tokens->rows) {
@@ -95,13 +107,14 @@ static lpsd_code job_compile(struct ctl_job *job, enum option form, const char *
         }
         ids[row] = lpsd_constraint_id(job->constraint);
     }
-    return LPSD_OK;
+    return job->constraint ? job_warn(job) : LPSD_OK;
 }
 
 static lpsd_code job_read_grammar(struct ctl_job *job, enum option form, char **text)
 {
     const char *value = job->options->values[form];
-    if (form == OPT_REGEX || (form == OPT_JSON_SCHEMA && *value == '{')) {
+    bool is_json = form != OPT_REGEX && form != OPT_LARK && form != OPT_GBNF;
+    if (form == OPT_REGEX || (is_json && (*value == '{' || *value == '['))) {
         *text = strdup(value);
         return *text ? LPSD_OK : out_of_memory(job->fault);
     }
@@ -109,15 +122,78 @@ static lpsd_code job_read_grammar(struct ctl_job *job, enum option form, char **
                         option_name(form), input_name(value));
 }
 
+/* Puts the tools inside a request that has the choice. */
+static lpsd_code job_choose_tool(struct ctl_job *job, char **text)
+{
+    cJSON *request = cJSON_CreateObject();
+    char *whole = NULL;
+    if (cJSON_AddStringToObject(request, "tool_choice", job->options->values[OPT_TOOL_CHOICE]) &&
+        cJSON_AddRawToObject(request, "tools", *text))
+        whole = cJSON_PrintUnformatted(request);
+    cJSON_Delete(request);
+    free(*text);
+    *text = whole;
+    return whole ? LPSD_OK : out_of_memory(job->fault);
+}
+
+static const char *tool_format_name(int format)
+{
+    static const char *const NAMES[] = {[LPSD_TOOLS_JSON] = "json",
+                                        [LPSD_TOOLS_HERMES] = "hermes",
+                                        [LPSD_TOOLS_LLAMA3] = "llama3",
+                                        [LPSD_TOOLS_MISTRAL] = "mistral"};
+    return (size_t)format < COUNT_OF(NAMES) ? NAMES[format] : NULL;
+}
+
+static lpsd_code job_read_settings(struct ctl_job *job, struct tensor *after,
+                                   lpsd_constraint_source *source)
+{
+    const char *const *given = job->options->values;
+    int format = LPSD_TOOLS_JSON;
+    TRY(option_choice(job->options, OPT_TOOL_FORMAT, tool_format_name, &format, job->fault));
+    source->tool_format = (uint32_t)format;
+    source->flags = given[OPT_LENIENT] ? LPSD_CONSTRAINT_LENIENT : 0;
+    if (given[OPT_MAX_WHITESPACE] && strcmp(given[OPT_MAX_WHITESPACE], "any") == 0)
+        source->max_whitespace = LPSD_ANY_WHITESPACE;
+    else
+        TRY(option_count(job->options, OPT_MAX_WHITESPACE, 0, LPSD_MAX_WHITESPACE,
+                         &source->max_whitespace, job->fault));
+    if (given[OPT_MAX_WHITESPACE] && source->max_whitespace == 0)
+        source->max_whitespace = LPSD_NO_WHITESPACE;
+    TRY(job_read_ids(job, OPT_AFTER, after));
+    source->after = after->data;
+    source->after_count = after->cols;
+    return after->rows == 1
+               ? LPSD_OK
+               : refuse(job->fault, "--after has %" PRIu32 " lists; give one", after->rows);
+}
+
+/* The options of the kinds of grammar stand in the order of lpsd_grammar_kind. */
+static lpsd_code job_choose_form(struct ctl_job *job, enum option *form)
+{
+    static const enum option FORMS[] = {OPT_JSON_SCHEMA, OPT_REGEX,          OPT_LARK, OPT_GBNF,
+                                        OPT_CHOICE,      OPT_STRUCTURAL_TAG, OPT_TOOLS};
+    static const enum option SETTINGS[] = {OPT_EOS, OPT_TOKENS, OPT_AFTER, OPT_MAX_WHITESPACE,
+                                           OPT_LENIENT};
+    _Static_assert(OPT_TOOLS - OPT_JSON_SCHEMA == LPSD_TOOLS - LPSD_JSON_SCHEMA,
+                   "one for each kind");
+    const char *const *given = job->options->values;
+    TRY(option_one_of(job->options, FORMS, COUNT_OF(FORMS), form, job->fault));
+    if (*form != OPT_TOOLS && (given[OPT_TOOL_CHOICE] || given[OPT_TOOL_FORMAT]))
+        return refuse(job->fault, "--%s needs --tools",
+                      option_name(given[OPT_TOOL_CHOICE] ? OPT_TOOL_CHOICE : OPT_TOOL_FORMAT));
+    for (size_t i = 0; *form == OPTION_COUNT && i < COUNT_OF(SETTINGS); i++)
+        if (given[SETTINGS[i]])
+            return refuse(job->fault, "--%s needs --json-schema, --regex or another grammar",
+                          option_name(SETTINGS[i]));
+    return LPSD_OK;
+}
+
 lpsd_code job_open_constraints(struct ctl_job *job)
 {
-    static const enum option forms[] = {OPT_JSON_SCHEMA, OPT_REGEX, OPT_LARK};
     const char *const *given = job->options->values;
     enum option form;
-    TRY(option_one_of(job->options, forms, COUNT_OF(forms), &form, job->fault));
-    if (form == OPTION_COUNT && (given[OPT_EOS] || given[OPT_TOKENS]))
-        return refuse(job->fault, "--%s needs --json-schema, --regex or --lark",
-                      option_name(given[OPT_EOS] ? OPT_EOS : OPT_TOKENS));
+    TRY(job_choose_form(job, &form));
     if (form == OPTION_COUNT)
         return LPSD_OK;
     if (!given[OPT_TOKENIZER] || !given[OPT_EOS])
@@ -128,15 +204,25 @@ lpsd_code job_open_constraints(struct ctl_job *job)
     char *text = NULL;
     struct tensor eos = {0};
     struct tensor tokens = {0};
+    struct tensor after = {0};
+    lpsd_constraint_source source = {.size = sizeof source,
+                                     .kind = LPSD_JSON_SCHEMA + form - OPT_JSON_SCHEMA};
     lpsd_code code = job_read_grammar(job, form, &text);
+    if (code == LPSD_OK && given[OPT_TOOL_CHOICE])
+        code = job_choose_tool(job, &text);
     if (code == LPSD_OK)
         code = job_read_ids(job, OPT_EOS, &eos);
+    if (code == LPSD_OK)
+        code = job_read_settings(job, &after, &source);
     if (code == LPSD_OK)
         code = job_read_ids(job, OPT_TOKENS, &tokens);
     if (code == LPSD_OK)
         code = job_open_tokenizer(job, &eos);
+    source.text = text;
+    source.text_len = text ? strlen(text) : 0;
     if (code == LPSD_OK)
-        code = job_compile(job, form, text, &tokens);
+        code = job_compile(job, source, &tokens);
+    tensor_free(&after);
     tensor_free(&tokens);
     tensor_free(&eos);
     free(text);

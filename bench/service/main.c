@@ -17,6 +17,9 @@ static const struct part {
     {"idle", "An idle daemon with 256 connections", bench_idle},
     {"constraints", "8 rows under a JSON Schema (128,256 made-up tokens, top-p 0.9)",
      bench_constraints},
+    {"long_outputs", "1 row with 3 drafts, far into a JSON array", bench_long_outputs},
+    {"compile_burst", "1 constrained row beside 200 compiles of 1,000 properties",
+     bench_compile_burst},
 };
 
 static void figure_start(struct bench *bench, const char *key, const char *label, double value,

@@ -52,6 +52,8 @@ lpsd_code bench_many_clients(struct bench *bench);
 lpsd_code bench_fairness(struct bench *bench);
 lpsd_code bench_idle(struct bench *bench);
 lpsd_code bench_constraints(struct bench *bench);
+lpsd_code bench_long_outputs(struct bench *bench);
+lpsd_code bench_compile_burst(struct bench *bench);
 
 /* A made-up byte-level vocabulary of LOAD_DEFAULT_VOCAB tokens, in which token N is byte N below
  * 256, and the last is EOS. */

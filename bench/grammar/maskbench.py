@@ -1,0 +1,132 @@
+"""How many of MaskBench's real schemas compile, and how their test instances fare.
+
+usage: maskbench.py FOLDER [COUNT [SEED]]
+
+FOLDER is maskbench/data of github.com/guidance-ai/jsonschemabench. The sample is drawn evenly from
+all its files but the handwritten and the synthesized ones. llguidance's own package runs beside lpsd.
+"""
+
+import collections
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+import jsonschema
+import llguidance
+
+import lpsd
+
+EOS = 256
+TOKENS = [bytes([byte]) for byte in range(EOS)] + [b""]
+MODES = ["llguidance", "lpsd", "lpsd, lenient"]
+
+
+class Bytes:
+    """The same vocabulary, as llguidance's package wants it."""
+
+    eos_token_id = EOS
+    bos_token_id = None
+    tokens = (*TOKENS[:-1], b"\xff<end>")
+    special_token_ids = (EOS,)
+
+    def __call__(self, text):
+        return list(text if isinstance(text, bytes) else text.encode())
+
+
+def compile_peer(tokenizer, schema):
+    text = llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema))
+    limits = llguidance.LLParserLimits(max_items_in_row=50_000, step_max_items=1_000_000)
+    start = llguidance.LLMatcher(tokenizer, text, log_level=0, limits=limits)
+    if start.is_error():
+        raise lpsd.GrammarError(start.get_error())
+
+    def accepts(ids):
+        matcher = start.deep_copy()
+        return matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting()
+
+    return accepts, []
+
+
+def compile_own(sampler, tokenizer, schema, lenient):
+    source = {"json_schema": schema, "lenient": lenient}
+    start = sampler.constraint(tokenizer, **source)
+
+    def accepts(ids):
+        try:
+            return sampler.constraint(tokenizer, tokens=ids, **source).accepting
+        except lpsd.GrammarError:
+            return False
+        finally:
+            start.reset()  # it keeps the compiled grammar in use
+
+    return accepts, start.warnings
+
+
+def keywords_of(errors):
+    for error in errors:
+        yield from map(str, error.schema_path)
+        yield from keywords_of(error.context)
+
+
+def is_warned_of(schema, instance, warnings):
+    """Whether each error of the instance lies under a keyword that is said not to be enforced."""
+    named = {line.split()[0] for line in warnings if "is not enforced" in line}
+    named |= {"then", "else"} if "if" in named else set()
+    judge = jsonschema.validators.validator_for(schema)
+    errors = list(judge(schema, format_checker=judge.FORMAT_CHECKER).iter_errors(instance))
+    # jsonschema checks few formats without further packages.
+    return all(named & {*keywords_of([e])} for e in errors) if errors else "format" in named
+
+
+def measure(name, case, compile_schema, counts):
+    try:
+        accepts, warnings = compile_schema(case["schema"])
+    except lpsd.GrammarError as error:
+        return [f"{name}: refused: {' '.join(str(error).split())[:200]}"]
+    counts["compiled"] += 1
+    notes = []
+    for i, test in enumerate(case.get("tests", [])):
+        kind = "valid" if test["valid"] else "invalid"
+        accepted = accepts(list(json.dumps(test["data"], ensure_ascii=False).encode()))
+        counts[kind] += 1
+        counts[f"{kind} accepted"] += accepted
+        if accepted and not test["valid"]:
+            if is_warned_of(case["schema"], test["data"], warnings):
+                continue
+            counts["invalid accepted without a warning"] += 1
+        if accepted != test["valid"]:
+            notes.append(f"{name}: {kind} test {i} {'accepted' if accepted else 'rejected'}")
+    return notes
+
+
+def main(folder, count="1000", seed="0"):
+    paths = [p for p in sorted(Path(folder).iterdir()) if not re.match("Handw|Synth", p.name)]
+    paths = random.Random(int(seed)).sample(paths, int(count))
+    sampler = lpsd.embedded()
+    own = sampler.tokenizer(TOKENS, eos=EOS)
+    peer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(Bytes()))
+    compilers = [
+        lambda schema: compile_peer(peer, schema),
+        lambda schema: compile_own(sampler, own, schema, lenient=False),
+        lambda schema: compile_own(sampler, own, schema, lenient=True),
+    ]
+    counts = {mode: collections.Counter() for mode in MODES}
+    for path in paths:
+        case = json.loads(path.read_text("utf-8"))
+        tally = collections.Counter()
+        for mode, compiler in zip(MODES, compilers):
+            # `lenient` changes nothing in a schema that compiles without it.
+            if mode != MODES[-1] or not tally["compiled"]:
+                tally = collections.Counter()
+                for note in measure(path.name, case, compiler, tally):
+                    print(f"{mode}: {note}", file=sys.stderr)
+            counts[mode].update(tally)
+    print(f"{len(paths)} schemas, {llguidance.get_version()}")
+    for mode, tally in counts.items():
+        print(f"{mode}: " + ", ".join(f"{number} {name}" for name, number in tally.items()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -8,3 +8,8 @@ def test_the_examples_of_the_python_page_run(daemon, monkeypatch):
 
 def test_the_example_of_the_constraints_page_runs(daemon, monkeypatch):
     assert 1 <= int(run_examples("constraints.md", daemon, monkeypatch)["text"]) <= 99
+
+
+def test_the_examples_of_the_pages_on_grammars_run(daemon, monkeypatch):
+    for page in ("grammars.md", "schemas.md"):
+        assert "c" in run_examples(page, daemon, monkeypatch)

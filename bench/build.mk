@@ -22,7 +22,7 @@ ifeq ($(wildcard $(PEERS_ENV)/include/llama.h),)
 TIDY_SKIP += bench/cpu/llama_chain.c
 endif
 
-RUN_BENCH = PYTHONPATH=$(OUT)/python:tests/conformance $(PEERS_ENV)/bin/python
+RUN_BENCH = PYTHONPATH=$(OUT)/python:tests/conformance:tests/peers $(PEERS_ENV)/bin/python
 
 .PHONY: bench bench-stability
 bench: $(FLOORS) $(BENCH)/llama_chain.so $(BENCH)/c_calls.so $(PYTHON_PACKAGE) peers-env ## time the CPU kernels beside their peers (ONLY=filters, BESIDE=another/liblpsd.so)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_float, c_int32, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
+import llama_samplers
 import numpy as np
 import reference
 import torch
@@ -53,7 +54,7 @@ class Contenders:
         self._floors = ctypes.CDLL(str(libraries / f"floors-{self.isa}.so"))
         self._c_calls = ctypes.CDLL(str(libraries / "c_calls.so"))
         self._llama = ctypes.CDLL(str(libraries / "llama_chain.so"))
-        self._llama.chain_new.restype = c_void_p
+        self._llama.chain_of.restype = c_void_p
         paths = (
             {"this build": libraries / "../lib/liblpsd.so", "other build": beside} if beside else {}
         )
@@ -105,19 +106,37 @@ class Contenders:
 
         return call
 
-    def llama(self, x: Any, options: Options) -> Call:
-        p = reference.Params(**options)
+    def llama_samplers(self, x: Any, steps: Sequence[c_void_p]) -> Callable[[], Any]:
         rows, vocab = c_size_t(x.shape[0]), c_int32(x.shape[1])
-        settings = c_float(p.temperature), c_int32(p.top_k), c_float(p.top_p), c_float(p.min_p)
-        chain = c_void_p(self._llama.chain_new(vocab, *settings))
+        array = (c_void_p * len(steps))(*steps)
+        chain = c_void_p(self._llama.chain_of(vocab, array, c_size_t(len(steps))))
         tokens = np.empty(len(x), np.int64)
 
-        def call() -> None:
+        def call() -> Any:
             self._llama.chain_sample(chain, address(x), rows, vocab, address(tokens))
+            return tokens
 
         weakref.finalize(call, self._llama.chain_free, chain)
-        call()
-        check_kept("llama.cpp", tokens, x, options)
+        return call
+
+    def llama(self, x: Any, options: Options) -> Call:
+        """The distribution of lpsd's order "hf", for settings that do not mix min-p with top-p.
+
+        Top-k and min-p come before the temperature, which is cheapest for llama.cpp.
+        """
+        p, keep = reference.Params(**options), c_size_t(1)
+        sampled = p.temperature > 0
+        steps = [
+            (not sampled, "greedy", ()),
+            (sampled and p.top_k > 0, "top_k", (p.top_k,)),
+            (sampled and p.min_p > 0, "min_p", (p.min_p**p.temperature, keep)),
+            (sampled, "temp", (p.temperature,)),
+            (sampled and p.top_p < 1, "top_p", (p.top_p, keep)),
+            (sampled, "dist", (SEED,)),
+        ]
+        used = [llama_samplers.new(name, *settings) for on, name, settings in steps if on]
+        call = self.llama_samplers(x, used)
+        check_kept("llama.cpp", call(), x, options)
         return call
 
     def transformers(self, x: Any, options: Options, logprobs: int = 0) -> Call:

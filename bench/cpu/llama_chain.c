@@ -1,6 +1,5 @@
 /* llama.cpp's own sampler chain over rows of logits, driven as llama_sampler_sample drives it. */
 #include <llama.h>
-#include <math.h>
 #include <stdlib.h>
 
 struct chain {
@@ -8,32 +7,20 @@ struct chain {
     llama_token_data candidates[];
 };
 
-struct chain *chain_new(int32_t vocab, float temperature, int32_t top_k, float top_p, float min_p);
+struct chain *chain_of(int32_t vocab, struct llama_sampler *const *steps, size_t count);
 void chain_sample(struct chain *chain, const float *logits, size_t rows, int32_t vocab,
                   int64_t *tokens);
 void chain_free(struct chain *chain);
 
-/* The distribution of lpsd's order "hf", for settings that do not mix min-p with top-p. Top-k and
- * min-p come before the temperature, which is cheapest for llama.cpp. */
-struct chain *chain_new(int32_t vocab, float temperature, int32_t top_k, float top_p, float min_p)
+/* The chain owns its steps. */
+struct chain *chain_of(int32_t vocab, struct llama_sampler *const *steps, size_t count)
 {
     struct chain *chain = malloc(sizeof *chain + (size_t)vocab * sizeof chain->candidates[0]);
     if (!chain)
         return NULL;
-    struct llama_sampler *sampler = llama_sampler_chain_init(llama_sampler_chain_default_params());
-    chain->sampler = sampler;
-    if (temperature <= 0) {
-        llama_sampler_chain_add(sampler, llama_sampler_init_greedy());
-        return chain;
-    }
-    if (top_k > 0)
-        llama_sampler_chain_add(sampler, llama_sampler_init_top_k(top_k));
-    if (min_p > 0)
-        llama_sampler_chain_add(sampler, llama_sampler_init_min_p(powf(min_p, temperature), 1));
-    llama_sampler_chain_add(sampler, llama_sampler_init_temp(temperature));
-    if (top_p < 1)
-        llama_sampler_chain_add(sampler, llama_sampler_init_top_p(top_p, 1));
-    llama_sampler_chain_add(sampler, llama_sampler_init_dist(1));
+    chain->sampler = llama_sampler_chain_init(llama_sampler_chain_default_params());
+    for (size_t i = 0; i < count; i++)
+        llama_sampler_chain_add(chain->sampler, steps[i]);
     return chain;
 }
 

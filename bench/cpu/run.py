@@ -13,6 +13,7 @@ from pathlib import Path
 import chart
 import models
 import reads
+import samplers
 import suites
 import targets
 import transformers
@@ -24,7 +25,7 @@ SUITES: dict[str, Suite] = {
     for suite in (
         *(reads.reads, suites.filters, suites.dtypes, suites.masks, suites.masks_alone),
         *(suites.hard_rows, suites.threads, suites.features, suites.binding, suites.sizes),
-        *(models.real_logits, models.generation),
+        *(samplers.samplers, models.real_logits, models.generation),
     )
 }
 
@@ -38,7 +39,7 @@ def line(cell: Cell) -> str:
     times = "  ".join(f"{name} {time:,.1f}" for name, time in cell.times.items())
     ratios = [f"{cell.ratio('lpsd', 'read'):.2f} reads"] if "read" in cell.times else []
     if "llama.cpp" in cell.times:
-        ratios.append(f"{cell.speedup():.1f}x, race {cell.speedup('race'):.1f}x")
+        ratios += [f"{n} {cell.speedup(n):.1f}x" for n in ("lpsd", "race") if n in cell.times]
     return f"  {cell.rows:<16} {cell.setting:<26} {times}  {'; '.join(ratios)}".rstrip()
 
 

@@ -43,7 +43,7 @@ class Cell:
 
     def speedup(self, name: str = "lpsd") -> float:
         """Over the faster peer."""
-        return min(self.times[peer] for peer in PEERS) / self.times[name]
+        return min(self.times[peer] for peer in PEERS if peer in self.times) / self.times[name]
 
 
 Suite = Callable[[Contenders, bool], Iterator[Cell]]

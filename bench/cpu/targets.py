@@ -8,6 +8,7 @@ from itertools import product
 from statistics import geometric_mean
 
 from reads import BUDGETS, COLUMNS, column
+from samplers import DEFAULT_CHAIN, KEPT, TYPICAL
 from suites import GREEDY, SAMPLED, Cell
 
 
@@ -70,6 +71,10 @@ def judge(results: Mapping[str, list[Cell]], isa: str) -> Iterator[Verdict]:
     loops = ratio("lpsd", "loop")
     yield from worst("any row in bare loops", cells("hard_rows") + cells("filters"), loops, "<=", 5)
     yield from worst("two threads", cells("threads"), ratio("lpsd", "two threads"), ">=", 1.7)
+    for setting, least in ((DEFAULT_CHAIN, 5), (TYPICAL, 10)):
+        peered = [cell for cell in cells("samplers", setting) if "llama.cpp" in cell.times]
+        yield from worst(setting, peered, Cell.speedup, ">=", least)
+    yield from worst(KEPT, cells("samplers", KEPT), ratio("lpsd", "plain"), "<=", 1.15)
     penalised = cells("features")[:1]
     yield from worst("history and biases", penalised, ratio("lpsd", "plain"), "<=", 1.3)
     yield from worst(

@@ -96,7 +96,7 @@ def random_chains(stages, logits):
 
 
 def tied_in_typical(s, row, theirs, options):
-    """Whether the kept sets differ, but only in tokens as far from the entropy as the last one kept.
+    """Whether the kept sets differ, but only in tokens as far from the entropy as the last one.
 
     One above the entropy and one below may swap places there, however much they weigh.
     """

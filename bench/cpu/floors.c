@@ -57,8 +57,12 @@ uint64_t bare_loop(const float *logits, size_t rows, size_t vocab, float tempera
     uint64_t total = 0;
     for (const float *x = logits; x < logits + rows * vocab; x += vocab) {
         const struct weigher weigher = weigher_make(row_maximum(x, vocab), temperature, false);
-        for (size_t at = 0; at < vocab; at += TILE)
-            total += tile_weight(tile_of_floats(x + at), weigher.best, weigher.scale, NULL, false);
+        struct pipeline pipeline = {0};
+        for (size_t step = 0; step < vocab / TILE + PIPELINE_DELAY; step++) {
+            struct tile tile = tile_of_floats(x + (step < vocab / TILE ? step * TILE : 0));
+            uint64_t sum = pipeline_step(&pipeline, tile, weigher.best, weigher.scale, NULL);
+            total += step >= PIPELINE_DELAY ? sum : 0;
+        }
     }
     return total;
 }

@@ -4,36 +4,28 @@
 
 #include "kernels/cpu/passes_tile.h"
 
-/* A weight is a chain of some 45 cycles, longer than a processor looks ahead. So a tile's vectors
- * go through each step this many at a time. */
-#define ABREAST 4
+/* The two halves of weight_from_exponent. */
+struct exponent {
+    vec whole;
+    vec fraction;
+};
 
-#define EACH_ABREAST(count) UNROLLED for (int i = 0; i < (count); i++)
-
-/* weight_from_exponent, in place. Scaling each coefficient by 2^40 changes no rounding. */
-SPECIALISED void exponents_weigh(vec *x, int count)
+static inline struct exponent exponent_split(vec exponent)
 {
-    static const float coefficients[] = {EXP2_C4, EXP2_C3, EXP2_C2, EXP2_C1, 1};
-    vec whole[ABREAST], fraction[ABREAST];
-    EACH_ABREAST (count) {
-        vec t = vec_max(x[i], vec_splat(LOWEST_EXPONENT));
-        whole[i] = vec_floor(t);
-        fraction[i] = t - whole[i];
-        x[i] = vec_splat(EXP2_C5 * WEIGHT_SCALE);
-    }
-    UNROLLED
-    for (size_t step = 0; step < sizeof coefficients / sizeof *coefficients; step++) {
-        EACH_ABREAST (count)
-            x[i] = vec_fma(fraction[i], x[i], vec_splat(coefficients[step] * WEIGHT_SCALE));
-    }
-    EACH_ABREAST (count)
-        x[i] = vec_scale(x[i], whole[i]);
+    vec t = vec_max(exponent, vec_splat(LOWEST_EXPONENT));
+    vec whole = vec_floor(t);
+    return (struct exponent){whole, t - whole};
 }
 
-static inline vec exponent_weigh(vec exponent)
+/* Scaling each coefficient by 2^40 changes no rounding. */
+static inline vec exponent_weight(struct exponent exponent)
 {
-    exponents_weigh(&exponent, 1);
-    return exponent;
+    vec f = exponent.fraction;
+    vec power = vec_fma(f, vec_splat(EXP2_C5 * WEIGHT_SCALE), vec_splat(EXP2_C4 * WEIGHT_SCALE));
+    power = vec_fma(f, power, vec_splat(EXP2_C3 * WEIGHT_SCALE));
+    power = vec_fma(f, power, vec_splat(EXP2_C2 * WEIGHT_SCALE));
+    power = vec_fma(f, power, vec_splat(EXP2_C1 * WEIGHT_SCALE));
+    return vec_scale(vec_fma(f, power, vec_splat(WEIGHT_SCALE)), exponent.whole);
 }
 
 /* weigh_real. */
@@ -42,7 +34,7 @@ SPECIALISED vec vec_weigh(vec x, const struct weigher *w, enum weigher_kind kind
     if (kind == WEIGH_RATIO)
         return vec_max(x, vec_splat(0)) / w->best * WEIGHT_SCALE;
     if (kind == WEIGH_LOGITS)
-        return exponent_weigh((x - w->best) * w->scale);
+        return exponent_weight(exponent_split((x - w->best) * w->scale));
     vec gap = x - w->best;
     if (w->kind == WEIGH_POWER) {
         /* The compiler vectorises this. */
@@ -52,7 +44,7 @@ SPECIALISED vec vec_weigh(vec x, const struct weigher *w, enum weigher_kind kind
             lanes[lane] = power_gap(w, lanes[lane]);
         gap = vec_load(lanes);
     }
-    return exponent_weigh(gap * w->boost * w->scale);
+    return exponent_weight(exponent_split(gap * w->boost * w->scale));
 }
 
 /* The exact sum of up to a tile of rounded weights, with no 64-bit lanes. A float that starts at
@@ -83,49 +75,37 @@ static inline uint64_t exact_sum_total(struct exact_sum sum)
     return (coarse << COARSE_SHIFT) + (uint64_t)(int64_t)(int32_t)ivec_sum(sum.fine);
 }
 
-/* Weights up to 2^30 convert to integers whole, which saves two steps. `fine` is then the sum
- * modulo 2^32, and `coarse` is within TILE * 2^23 = 2^30 of it, so together they still give it
- * exactly. */
-#define SMALL_BITS_BELOW 10
+/* Weighs tile after tile of logits. A weight is a chain of some 45 cycles, longer than a processor
+ * looks ahead, so each step works on three tiles at once, each a third further along. */
+struct pipeline {
+    struct exponent exponents[TILE / LANES];
+    vec weights[TILE / LANES];
+};
 
-static inline struct exact_sum small_sum_add(struct exact_sum sum, const vec w[ABREAST])
-{
-    return (struct exact_sum){
-        sum.coarse + ((w[0] + w[1]) + (w[2] + w[3])),
-        sum.fine + ((vec_round(w[0]) + vec_round(w[1])) + (vec_round(w[2]) + vec_round(w[3])))};
-}
+#define PIPELINE_DELAY 2
 
-static inline uint64_t small_sum_total(struct exact_sum sum)
-{
-    sum.fine -= (vec_bits(sum.coarse) - float_bits(COARSE_BASE)) << COARSE_SHIFT;
-    return exact_sum_total(sum);
-}
+/* Fewer tiles do not repay filling and draining the pipeline. */
+#define PIPELINED_TILES 8
 
-/* The weight of a tile of logits. With a `threshold`, only the values from there up count. */
-SPECIALISED uint64_t tile_weight(struct tile tile, float best, float scale, const float *threshold,
-                                 bool small)
+/* Takes in a tile, and returns the weight of the one taken in PIPELINE_DELAY steps before. With
+ * a `threshold`, only the values from there up count. */
+SPECIALISED uint64_t pipeline_step(struct pipeline *pipeline, struct tile tile, float best,
+                                   float scale, const float *threshold)
 {
     struct exact_sum sum = exact_sum_start();
-    for (int word = 0; word < TILE_WORDS; word += (ABREAST * LANES + 31) / 32) {
+    for (int word = 0; word < TILE_WORDS; word++) {
         UNROLLED
-        for (int bit = 0; bit < 32; bit += ABREAST * LANES) {
-            vec x[ABREAST];
-            EACH_ABREAST (ABREAST) {
-                x[i] = tile_vec_unordered(tile_from_word(tile, word), bit + i * LANES);
-                if (threshold)
-                    x[i] = vec_select_ge(x[i], vec_splat(*threshold), x[i], vec_splat(-INFINITY));
-                x[i] = (x[i] - best) * scale;
-            }
-            exponents_weigh(x, ABREAST);
-            if (small) {
-                sum = small_sum_add(sum, x);
-            } else {
-                EACH_ABREAST (ABREAST)
-                    sum = exact_sum_add(sum, x[i]);
-            }
+        for (int bit = 0; bit < 32; bit += LANES) {
+            int i = word * (32 / LANES) + bit / LANES;
+            sum = exact_sum_add(sum, pipeline->weights[i]);
+            pipeline->weights[i] = exponent_weight(pipeline->exponents[i]);
+            vec x = tile_vec_unordered(tile_from_word(tile, word), bit);
+            if (threshold)
+                x = vec_select_ge(x, vec_splat(*threshold), x, vec_splat(-INFINITY));
+            pipeline->exponents[i] = exponent_split((x - best) * scale);
         }
     }
-    return small ? small_sum_total(sum) : exact_sum_total(sum);
+    return exact_sum_total(sum);
 }
 
 SPECIALISED uint64_t mass_of_kind(const float *x, uint32_t len, const struct weigher *weigher,
@@ -167,48 +147,54 @@ static inline void span_weights(const float *x, uint32_t len, const struct weigh
         out[i] = (uint64_t)llrintf(reals[i]);
 }
 
-static uint64_t loaded_tile_weight(const struct view *view, uint32_t index,
-                                   const struct weigher *weigher)
+static uint64_t step_loaded(struct pipeline *pipeline, const struct view *view, uint32_t index,
+                            const struct weigher *weigher)
 {
     float buffer[TILE];
-    const float *x = view_tile(view, index, buffer);
-    uint32_t len = view_tile_len(view, index);
-    if (weigher->kind != WEIGH_LOGITS || len < TILE / 2)
-        return span_mass(x, len, weigher, LOWEST_VALUE);
-    return tile_weight(tile_of_floats(x), weigher->best, weigher->scale, NULL, false);
+    struct tile tile = tile_of_floats(view_tile(view, index, buffer));
+    return pipeline_step(pipeline, tile, weigher->best, weigher->scale, NULL);
 }
 
-SPECIALISED uint64_t tiles_weigh(const struct view *whole, struct tile_layout layout,
+SPECIALISED void weigh_pipelined(const struct view *whole, struct tile_layout layout,
                                  const uint32_t *tiles, uint32_t count,
                                  const struct weigher *weigher)
 {
     const struct view view = *whole;
     const struct weigher w = *weigher;
-    uint64_t total = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t index = tiles[i];
-        struct tile tile = tile_at(&view, layout, index);
+    struct pipeline pipeline = {0};
+    for (uint32_t i = 0; i < count + PIPELINE_DELAY; i++) {
+        uint32_t index = tiles[min_u32(i, count - 1)];
         uint64_t sum;
-        if (layout.zero_bans || w.kind != WEIGH_LOGITS || !tile_unpenalised(&view, index) ||
-            view.len < TILE / 2 || (view.trimmed && tile_ends_ties(&view, index))) {
-            sum = loaded_tile_weight(whole, index, weigher);
+        if (layout.zero_bans || !tile_unpenalised(&view, index) ||
+            (view.trimmed && tile_ends_ties(&view, index))) {
+            sum = step_loaded(&pipeline, whole, index, weigher);
         } else if (view.trimmed) {
             float threshold = tile_threshold(&view, index);
-            sum = tile_weight(tile, w.best, w.scale, &threshold, false);
-        } else if ((view.maxima[index] - w.best) * w.scale <= -SMALL_BITS_BELOW) {
-            sum = tile_weight(tile, w.best, w.scale, NULL, true);
+            sum = pipeline_step(&pipeline, tile_at(&view, layout, index), w.best, w.scale,
+                                &threshold);
         } else {
-            sum = tile_weight(tile, w.best, w.scale, NULL, false);
+            sum = pipeline_step(&pipeline, tile_at(&view, layout, index), w.best, w.scale, NULL);
         }
-        total += view.sums[index] = sum;
+        if (i >= PIPELINE_DELAY)
+            view.sums[tiles[i - PIPELINE_DELAY]] = sum;
     }
-    return total;
 }
 
 static inline uint64_t view_weigh(const struct view *view, const uint32_t *tiles, uint32_t count,
                                   const struct weigher *weigher)
 {
-    return BY_LAYOUT(tiles_weigh, view, tiles, count, weigher);
+    bool pipelined = weigher->kind == WEIGH_LOGITS && count >= PIPELINED_TILES;
+    if (pipelined)
+        BY_LAYOUT(weigh_pipelined, view, tiles, count, weigher);
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        float buffer[TILE];
+        if (!pipelined)
+            view->sums[tiles[i]] = span_mass(view_tile(view, tiles[i], buffer),
+                                             view_tile_len(view, tiles[i]), weigher, LOWEST_VALUE);
+        total += view->sums[tiles[i]];
+    }
+    return total;
 }
 
 #endif

@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV := $(BUILD)/venv
 PYTHON_STAGE := $(OUT)/python/lpsd
 PYTHON_SOURCES := $(wildcard clients/python/lpsd/*.py clients/python/lpsd/*.pyi) \
-	clients/python/lpsd/py.typed
+	clients/python/lpsd/py.typed $(patsubst %/__init__.py,%,$(wildcard clients/python/lpsd/*/__init__.py))
 PYTHON_OBJECTS := $(call objects,$(wildcard clients/python/native/*.c))
 PYTHON_EXTENSION := $(PYTHON_STAGE)/_native.abi3.so
 PYTHON_PROGRAMS := $(filter $(OUT)/bin/lpsd $(OUT)/bin/lpsctl $(GRAMMAR_WORKER),$(ALL))

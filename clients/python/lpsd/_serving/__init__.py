@@ -1,0 +1,1 @@
+"""What the adapters of the model servers share. Only they import it, since it needs torch."""

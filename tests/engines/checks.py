@@ -1,16 +1,21 @@
 """What must hold of any server that samples with lpsd."""
 
+import itertools
+import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import openai
 import pytest
 from daemons import PROGRAMS, wait_until
 
 import lpsd
 
 PROMPT = "The cat sat on the mat, and the cat sat on"
+# distilgpt2 is less sure how this one goes on, so a penalty changes its text.
+OPEN_PROMPT = "The cat sat on"
 TOP = 5
 
 
@@ -43,6 +48,21 @@ def assert_lpsd_drew(steps, seed, first_offset, draw="race"):
     assert [token for token, _ in steps] == again.tokens.tolist()
 
 
+def assert_extra_samplers_work(complete):
+    """`complete(extras, **parameters)` gives a text, with `extras` in the engine's own field."""
+    greedy = {"temperature": 0, "max_tokens": 24}
+    plain = complete({}, **greedy)
+    for extras in {"no_repeat_ngram_size": 2}, {"dry_multiplier": 5}:
+        assert complete(extras, **greedy) != plain
+    # No repetition is measured across a breaker.
+    assert complete({"dry_multiplier": 5, "dry_breakers": [" "]}, **greedy) == plain
+    for extras in {"top_n_sigma": 1e-6}, {"mirostat": 2, "mirostat_tau": 0}:
+        assert complete(extras, max_tokens=24) == plain
+    for name, value in ("mirostat", 3), ("min_keep", "many"), ("dry_breakers", [10**6]):
+        with pytest.raises(openai.BadRequestError, match=name):
+            complete({name: value}, **greedy)
+
+
 def rows_served(daemon, name):
     """The rows that the daemon has sampled for each of its clients of this name."""
     with daemon.connect() as sampler:
@@ -54,6 +74,13 @@ def top_frame(daemon):
     """One frame of `lpsctl top`, as text."""
     command = [PROGRAMS / "lpsctl", "top", "--socket", daemon.socket, "--count", "1"]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def assert_logged_each_change_once(log):
+    """After assert_outlives_daemon. A crowded machine may add stalls of its own."""
+    changes = re.findall("lpsd is sampling (in this process|through the daemon again)", log)
+    assert len(changes) >= 4
+    assert all(one != following for one, following in itertools.pairwise(changes))
 
 
 def assert_outlives_daemon(daemon, name, request, clients=6):

@@ -71,6 +71,9 @@ install_sglang() {
     sed -n '/extra ==/!s/^Requires-Dist: //p' "$site"/sglang-*.dist-info/METADATA |
         grep -vE "^($unused)" | "$uv" pip install --quiet pytest -r -
     cp "$here"/stubs/*.py "$site"
+    # Each server's processes would otherwise all compile the same modules at once.
+    PYTHONDONTWRITEBYTECODE='' SGLANG_USE_CPU_ENGINE=1 "$env/bin/python" \
+        -c 'import sglang.srt.entrypoints.http_server'
 }
 
 install_client() {

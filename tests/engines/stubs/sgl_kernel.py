@@ -1,10 +1,21 @@
-"""Stands in for SGLang's package of GPU kernels: every name imports, and none may be called."""
+"""Stands in for SGLang's package of kernels: every name imports, and raises if it is called."""
 
 import importlib.abc
 import importlib.util
 import sys
 
+import numpy as np
+import torch
+
 __path__ = []
+
+
+@torch.library.custom_op("sgl_kernel::murmur_hash32_cpu", mutates_args=())
+def noise(seeds: torch.Tensor, positions: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """The one kernel that a seeded draw needs. Other random bits serve as well as the real hash."""
+    keys = zip(seeds.tolist(), positions.tolist())
+    rows = [np.random.default_rng(key).integers(1 << 32, size=len(columns)) for key in keys]
+    return torch.from_numpy(np.array(rows, np.uint32))
 
 
 def __getattr__(name):

@@ -33,6 +33,12 @@ def test_one_seed_numbers_the_streams_and_seeds_per_row_do_not(sampler):
         assert tokens(sampler, seed=each) == tokens(sampler, seed=7, stream=0)
 
 
+def test_the_shared_sampler_takes_either_draw():
+    drawn = {draw: tokens(lpsd.embedded(), seed=0, draw=draw) for draw in ("cdf", "race")}
+    assert lpsd.sample(FLAT).tolist() == drawn["cdf"] != drawn["race"]
+    assert lpsd.sample(FLAT, draw="race").tolist() == drawn["race"]
+
+
 def test_seeds_wrap_and_other_numbers_saturate(sampler):
     expected = tokens(sampler, seed=[2**64 - 1] * 4, offset=2**64 - 2, stream=2**32 - 3)
     for seed, offset, stream in ((-1, -2, -3), (2**65 - 1, 2**70 - 2, 2**80 - 3)):

@@ -25,6 +25,7 @@ def sample(
     min_p: Any = 0.0,
     seed: Any = 0,
     offset: Any = 0,
+    draw: Any = "cdf",
 ) -> Any:
     """The token drawn from each row of `logits`.
 
@@ -41,6 +42,7 @@ def sample(
         min_p=min_p,
         seed=seed,
         offset=offset,
+        draw=draw,
         check=not cuda,
     )
     return result.tokens

@@ -5,7 +5,9 @@
 #define POSITION_COST 256
 /* Reads of the row that log-probabilities add: they weigh every token, and count a rank. */
 #define SCORING_PASSES 3
-/* Those that a chain of stages adds, each of which may weigh the row again. */
+/* Each scored id adds about one more, up to the price of ranking the row once for all of them. */
+#define MOST_RANKING_PASSES 100
+/* Reads that a chain of stages adds, each of which may weigh the row again. */
 #define CHAIN_PASSES 8
 /* An id of a list is a scattered access, and an id that is scored or ranked is also sorted. A GPU
  * spreads both over its threads as it does the logits. */
@@ -55,9 +57,10 @@ static uint64_t cost_of(const lpsd_batch *args, uint64_t positions, bool checked
             ranked_ids = array->cols > ranked_ids ? array->cols : ranked_ids;
         }
     }
-    uint64_t passes = 1 + array_present(&args->draft_probs) +
-                      (scores && !on_gpu ? SCORING_PASSES : 0) +
-                      (uses & ARGUMENT_CHAIN ? CHAIN_PASSES : 0);
+    uint64_t passes =
+        1 + array_present(&args->draft_probs) + (uses & ARGUMENT_CHAIN ? CHAIN_PASSES : 0);
+    if (scores && !on_gpu)
+        passes += SCORING_PASSES + min_u32(args->token_ids.cols, MOST_RANKING_PASSES);
     if (uses & ARGUMENT_RULE) /* the rules search the history, and make a mask of their own */
         list_ids *= 2;
     uint64_t position =

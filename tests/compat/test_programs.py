@@ -68,6 +68,31 @@ def test_c_binaries(tmp_path, sockets, source):
         assert output(library, server) == expected, (library, server)
 
 
+NEW_ARGUMENT = """
+import sys
+import numpy as np
+import lpsd
+logits = np.arange(100, dtype=np.float32)[None] / 50
+try:
+    lpsd.connect(sys.argv[1]).sample(logits, draw="race")
+except lpsd.Error as error:
+    print(type(error).__name__, error)
+s = lpsd.connect(sys.argv[1], fallback=True, stall=60)
+s.sample(logits)
+assert not s.fallback_state.active
+tokens = [one.sample(logits, draw="race", seed=1).tokens for one in (s, lpsd.embedded())]
+assert tokens[0] == tokens[1] and s.fallback_state.active
+print(s.fallback_state.reason)
+"""
+
+
+def test_the_released_daemon_is_not_sent_a_new_argument(sockets):
+    refusal, reason = TODAY.python("-c", NEW_ARGUMENT, sockets[RELEASE]).splitlines()
+    assert refusal.startswith("Unsupported")
+    assert "does not know the argument draw;" in refusal
+    assert refusal.endswith(reason)
+
+
 def holds(new, old):
     """Whether a JSON value is `old`, except for keys that its objects have gained."""
     if isinstance(old, dict):

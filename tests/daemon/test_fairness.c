@@ -26,6 +26,10 @@ Test(fairness, a_row_costs_more_with_each_thing_that_it_asks_for)
     task.args.logprob.cols = LPSD_MAX_LOGPROBS;
     cr_expect_gt(output_cost(&task, false), 10 * scored);
     cr_expect(!task_is_brief(&task));
+    task.args.logits.cols = 100 * VOCAB;
+    scored = output_cost(&task, false);
+    task.args.token_ids = lpsd_table(NULL, LPSD_I32, 1, LPSD_MAX_LOGPROBS);
+    cr_expect_gt(output_cost(&task, false), 10 * scored);
 
     for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
         task = task_of(VOCAB);

@@ -182,18 +182,20 @@ static inline lpsd_code gpu_fetch_committed(struct gpu *gpu, const struct task *
     if (!bytes_reserve(memory, (size_t)task->count * task->positions * sizeof(int64_t)))
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for the tokens of %u rows", task->count);
     *host = lpsd_table(memory->data, LPSD_I64, task->count, task->positions);
-    struct bytes copies[2] = {{0}};
+    struct bytes tokens_copy = {0};
+    struct bytes status_copy = {0};
     lpsd_array tokens, status;
-    bool failed = gpu_fetch(gpu, &args->tokens, stream, NO_DEADLINE, &copies[0], &tokens, fault) ||
-                  gpu_fetch(gpu, &args->status, stream, NO_DEADLINE, &copies[1], &status, fault);
+    bool failed =
+        gpu_fetch(gpu, &args->tokens, stream, NO_DEADLINE, &tokens_copy, &tokens, fault) ||
+        gpu_fetch(gpu, &args->status, stream, NO_DEADLINE, &status_copy, &status, fault);
     for (uint32_t i = 0; !failed && i < task->count; i++)
         for (uint32_t j = 0; j < task->positions; j++)
             array_store_integer(host, i, j,
                                 array_integer(&status, i, 0, 0) == LPSD_ROW_OK
                                     ? array_integer(&tokens, i, j, -1)
                                     : -1);
-    bytes_free(&copies[0]);
-    bytes_free(&copies[1]);
+    bytes_free(&tokens_copy);
+    bytes_free(&status_copy);
     return failed ? fault->code : LPSD_OK;
 }
 

@@ -42,16 +42,18 @@ static const char *const TITLES[] = {
 
 static enum option argument_options[ARGUMENT_COUNT];
 
-/* Whether users give the argument as it is. A list's three columns, the constraints and the biases
- * are built from other options. */
+/* Whether users give the argument as it is. A list's columns, the biases and the constraints are
+ * built from other options, and one call has no use for slots. */
 static bool argument_is_parameter(size_t id)
 {
-    for (size_t back = 1; back <= 3 && back <= id; back++)
+    for (size_t back = 1; back < LIST_ARRAYS && back <= id; back++)
         if (argument_table[id - back].flags & ARGUMENT_LIST)
             return false;
-    const struct argument *argument = &argument_table[id];
-    return (argument->shape == SHAPE_COLUMN || argument->flags & ARGUMENT_LIST) &&
-           id != ARGUMENT_ID(constraints) && id != ARGUMENT_ID(bias_ids);
+    if (argument_table[id].flags & ARGUMENT_LIST)
+        return id + LIST_ARRAYS == ARGUMENT_COUNT ||
+               !(argument_table[id + LIST_ARRAYS].flags & ARGUMENT_VALUES);
+    return argument_table[id].shape == SHAPE_COLUMN && id != ARGUMENT_ID(constraints) &&
+           id != ARGUMENT_ID(slots);
 }
 
 static struct option_spec spec_of_argument(const struct argument *argument)
@@ -64,6 +66,8 @@ static struct option_spec spec_of_argument(const struct argument *argument)
     struct option_spec spec = {.value = "N", .help = "a whole number"};
     if (argument->value_name)
         spec = (struct option_spec){.value = "NAME", .help = "one of"};
+    else if (argument->flags & ARGUMENT_SEQUENCES)
+        spec = (struct option_spec){.value = "SEQUENCES", .help = "of token ids"};
     else if (argument->flags & ARGUMENT_LIST)
         spec = (struct option_spec){.value = "LIST", .help = "token ids"};
     else if (argument->flags & ARGUMENT_REAL)
@@ -216,7 +220,7 @@ void options_print_help(const struct ctl_command *command, FILE *stream)
         fputs(
             "\nA FILE is .npy or JSON, and - is standard input. A parameter is one value for all\n"
             "rows, one for each as 0.7,0,1, or @FILE. A LIST is 1,2,3 for all rows, one for each\n"
-            "as '[1,2],[3]', or @FILE.\n",
+            "as '[1,2],[3]', or @FILE. SEQUENCES are '[1,2],[3]' for all rows.\n",
             stream);
     fputs("\nA TIME is such as 250us, 5ms, 2s or 1m.\n", stream);
 }

@@ -121,4 +121,9 @@ def test_every_column_and_list_of_a_batch_is_an_option():
     names = re.findall(r"^(?:LIST\((?=[\w-]+,)|ARGUMENT\((?=[\w-]+, +COLUMN))([\w-]+)", table, re.M)
     flags = set().union(*(help_flags(["lpsctl", command]) for command in COMMANDS))
     assert "top-k" in names
-    assert {name for name in names if f"--{name}" not in flags} == {"bias-ids", "constraints"}
+    assert {name for name in names if f"--{name}" not in flags} == {
+        "bias-ids",
+        "sequence-ids",
+        "constraints",
+        "slots",
+    }

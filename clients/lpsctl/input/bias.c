@@ -1,34 +1,53 @@
 #include "clients/lpsctl/input/bias.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "clients/lpsctl/base/errors.h"
 #include "clients/lpsctl/input/scanner.h"
 #include "core/base/text.h"
 
-static lpsd_code number_read(struct scanner *scanner, bool is_id, struct number *number)
+/* Reads the ids in a key's next word. A quoted word may hold a whole sequence. */
+static lpsd_code bias_read_ids(struct bias_lists *bias, struct scanner *scanner)
 {
     const char *start = scanner->at;
     char word[WORD_SIZE];
     TRY(scanner_word(scanner, word));
-    if (word_to_number(word, number) &&
-        (is_id ? number->type == LPSD_I64 : number->type != LPSD_U8))
-        return LPSD_OK;
-    scanner->at = start;
-    return scanner_expected(scanner, is_id ? "a token id" : "a number");
+    char *rest = word;
+    for (char *part; (part = strsep(&rest, bias->sequences ? " " : ""));) {
+        struct number id;
+        if (!word_to_number(part, &id) || id.type != LPSD_I64 ||
+            (bias->sequences && id.integer < 0)) {
+            scanner->at = start;
+            return scanner_expected(scanner, "a token id");
+        }
+        TRY(append_or_fail(&bias->ids, &id.integer, sizeof id.integer, scanner->fault));
+    }
+    return LPSD_OK;
 }
 
 static lpsd_code bias_read_pair(struct bias_lists *bias, struct scanner *scanner)
 {
-    struct number id;
-    struct number number;
-    TRY(number_read(scanner, true, &id));
+    do
+        TRY(bias_read_ids(bias, scanner));
+    while (bias->sequences && isdigit((unsigned char)scanner_peek(scanner)));
+    if (bias->sequences)
+        TRY(append_or_fail(&bias->ids, &(int64_t){-1}, sizeof(int64_t), scanner->fault));
     if (!scanner_take(scanner, ':'))
         return scanner_expected(scanner, "':' and the id's bias");
-    TRY(number_read(scanner, false, &number));
+
+    const char *start = scanner->at;
+    char word[WORD_SIZE];
+    struct number number;
+    TRY(scanner_word(scanner, word));
+    if (!word_to_number(word, &number) || number.type == LPSD_U8) {
+        scanner->at = start;
+        return scanner_expected(scanner, "a number");
+    }
     double value = number_real(number);
-    TRY(append_or_fail(&bias->ids, &id.integer, sizeof id.integer, scanner->fault));
-    return append_or_fail(&bias->values, &value, sizeof value, scanner->fault);
+    while (bias->values.size / sizeof value < bias->ids.size / sizeof(int64_t))
+        TRY(append_or_fail(&bias->values, &value, sizeof value, scanner->fault));
+    return LPSD_OK;
 }
 
 /* Reads pairs up to `end`, which it leaves. */
@@ -76,7 +95,6 @@ static lpsd_code bias_read(struct bias_lists *bias, struct scanner *scanner)
 
 lpsd_code bias_parse(const void *bytes, size_t size, struct bias_lists *bias, struct fault *fault)
 {
-    *bias = (struct bias_lists){0};
     char *text;
     TRY(text_decode(bytes, size, &text, NULL, fault));
     struct scanner scanner = {text, text, fault};

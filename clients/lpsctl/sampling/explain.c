@@ -10,6 +10,7 @@
 #include "clients/lpsctl/sampling/filter_trace.h"
 
 #define BAR_WIDTH 24
+#define STAGE_WIDTH 18
 #define EIGHTHS 8
 
 struct bar {
@@ -53,14 +54,20 @@ static struct short_text show_stage(const struct traced_stage *stage)
 
 static void stages_text(const struct filter_trace *trace, uint32_t vocab)
 {
+    int width = STAGE_WIDTH;
+    for (size_t i = 0; i < trace->stage_count; i++)
+        width = (int)fmax(width, (double)strlen(show_stage(&trace->stages[i]).text));
     uint32_t left = vocab;
     for (size_t i = 0; i < trace->stage_count; i++) {
         const struct traced_stage *stage = &trace->stages[i];
         if (stage->kept != left)
-            printf("  %-18s keeps %s\n", show_stage(stage).text, show_count(stage->kept).text);
+            printf("  %-*s keeps %s\n", width, show_stage(stage).text,
+                   show_count(stage->kept).text);
         else if (i > 0)
-            printf("  %-18s %s\n", show_stage(stage).text,
-                   stage->is_filter ? "cuts nothing more" : "bans nothing");
+            printf("  %-*s %s\n", width, show_stage(stage).text,
+                   stage->kind == STAGE_BANS       ? "bans nothing"
+                   : stage->kind == STAGE_RESHAPES ? "reshapes the probabilities"
+                                                   : "cuts nothing more");
         left = stage->kept;
     }
 }
@@ -84,8 +91,12 @@ static void allowed_text(const struct ctl_job *job, const struct filter_trace *t
 {
     candidate_text(job, table, token);
     table_cell(table, "%s", token->cut_by ? "-" : show_share(token->after).text);
-    table_cell(table, "%s%s", bar_draw(token->before / trace->top[0].before, !token->cut_by).text,
-               token->id == trace->drawn.id ? " <- drawn" : "");
+    bool by_band = token->cut_by && token->cut_by->kind == STAGE_KEEPS_BAND;
+    table_cell(table, "%s%s%s", bar_draw(token->before / trace->top[0].before, !token->cut_by).text,
+               token->id == trace->drawn.id ? " <- drawn"
+               : by_band                    ? " cut by "
+                                            : "",
+               by_band ? token->cut_by->name : "");
 }
 
 /* Draws a line for each filter that cuts after a rank from `first` to `last`. */
@@ -95,8 +106,8 @@ static void cuts_text(const struct filter_trace *trace, struct table *table, int
     const char *rule = screen_is_unicode() ? "────────" : "--------";
     for (size_t i = trace->stage_count; i-- > 1;) {
         const struct traced_stage *stage = &trace->stages[i];
-        if (stage->is_filter && stage->kept < stage[-1].kept && stage->kept >= first &&
-            stage->kept <= last)
+        if (stage->kind == STAGE_KEEPS_PREFIX && stage->kept < stage[-1].kept &&
+            stage->kept >= first && stage->kept <= last)
             table_note(table, "%s %s cuts after rank %s %s", rule, show_stage(stage).text,
                        show_count(stage->kept).text, rule);
     }
@@ -215,7 +226,7 @@ static lpsd_code job_explain(struct ctl_job *job, struct ctl_outcome *outcome)
     else
         TRY(trace_text(job, &trace, output));
     ((int64_t *)job->batch.status.data)[output] = trace.status;
-    job_report_failures(job, outcome);
+    job_report_failures(job, LPSD_OP_FILTER, outcome);
     return LPSD_OK;
 }
 

@@ -65,7 +65,7 @@ static lpsd_code job_strike(struct ctl_job *job, struct ctl_outcome *outcome,
     if (!job_is_quiet(job))
         (job->options->values[OPT_JSON] ? kept_json : kept_text)(job, limit, ids);
     free(ids);
-    job_report_failures(job, outcome);
+    job_report_failures(job, LPSD_OP_FILTER, outcome);
     return LPSD_OK;
 }
 

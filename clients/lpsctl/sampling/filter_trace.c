@@ -5,12 +5,11 @@
 #include <string.h>
 
 #include "clients/lpsctl/base/errors.h"
+#include "core/batch/lists.h"
 
 #define NOT_CUT UINT8_MAX
 
-/* A greedy row has this stage in place of its filters. */
-static const struct row_stage GREEDY = {"greedy", STAGE_KEEPS_PREFIX, ARGUMENT_ID(temperature),
-                                        ARGUMENT_ID(temperature)};
+static const struct row_stage GREEDY = ROW_STAGE(greedy, KEEPS_PREFIX, temperature, temperature);
 
 struct tracer {
     struct filter_trace *trace;
@@ -21,6 +20,7 @@ struct tracer {
     struct tensor copy; /* for lpsd_filter to write on */
     uint8_t *cut_by;    /* for each token, the index of the stage that removed it */
     int32_t status;
+    bool banded; /* a stage so far may have dropped the best tokens */
 };
 
 static void step_copy(const struct row_stage *step, const lpsd_batch *from, lpsd_batch *to)
@@ -35,9 +35,8 @@ static lpsd_code tracer_filter(struct tracer *tracer)
            tracer->input.cols * lpsd_type_size(tracer->input.type));
     lpsd_batch batch = tracer->part;
     batch.logits = tensor_table(&tracer->copy);
-    for (size_t id = 0; id < ARGUMENT_COUNT; id++)
-        if (!(argument_table[id].ops & BIT(LPSD_OP_FILTER)))
-            *batch_argument(&batch, id) = (lpsd_array){0};
+    if (!batch.bitmask.place)
+        batch.mask_rows = batch.bitmask;
     return fault_from_library(tracer->job->fault, lpsd_filter(tracer->job->sampler, &batch));
 }
 
@@ -47,27 +46,33 @@ static void tracer_record(struct tracer *tracer, struct traced_stage stage,
 {
     struct filter_trace *trace = tracer->trace;
     for (uint32_t id = 0; id < tracer->input.cols; id++) {
-        if (row && job_is_kept(tracer->job, row, id))
-            stage.kept++;
-        else if (tracer->cut_by[id] == NOT_CUT)
-            tracer->cut_by[id] = (uint8_t)trace->stage_count;
+        bool kept = row && job_is_kept(tracer->job, row, id);
+        stage.kept += kept;
+        if (kept || tracer->cut_by[id] == NOT_CUT) /* a ban may give way to a later one */
+            tracer->cut_by[id] = kept ? NOT_CUT : (uint8_t)trace->stage_count;
     }
-    if (!stage.is_filter)
+    if (stage.kind == STAGE_BANS)
         trace->allowed = stage.kept;
     trace->stages[trace->stage_count++] = stage;
 }
 
 static lpsd_code tracer_step(struct tracer *tracer, const struct row_stage *step)
 {
-    bool is_filter = step->kind != STAGE_BANS;
-    const lpsd_array *argument = batch_argument(&tracer->whole, step->first);
-    if (argument->place == LPSD_ABSENT || tracer->status == LPSD_ROW_EMPTY)
+    bool given = false;
+    for (size_t id = step->first; id <= step->last; id++)
+        given |= batch_argument(&tracer->whole, id)->place != LPSD_ABSENT;
+    if (!given || tracer->status == LPSD_ROW_EMPTY)
         return LPSD_OK;
     step_copy(step, &tracer->whole, &tracer->part);
     TRY(tracer_filter(tracer));
-    bool has_setting = (is_filter && step != &GREEDY) || step->first == ARGUMENT_ID(valid_vocab);
-    struct traced_stage stage = {step->name, has_setting ? array_real(argument, 0, NAN) : NAN,
-                                 is_filter, 0};
+
+    struct traced_stage stage = {step->name, NAN, step->kind, 0};
+    tracer->banded |= step->kind == STAGE_KEEPS_BAND;
+    if (tracer->banded && step->kind == STAGE_KEEPS_PREFIX)
+        stage.kind = STAGE_KEEPS_BAND;
+    if (step != &GREEDY && argument_table[step->first].shape == SHAPE_COLUMN &&
+        step->first != ARGUMENT_ID(constraints) && step->first != ARGUMENT_ID(repetition_penalty))
+        stage.setting = array_real(batch_argument(&tracer->whole, step->first), 0, NAN);
     /* A NaN logit makes lpsd_filter fail until a stage bans that token. The stages before it cannot
      * be recorded, so their bans are counted with that stage's. */
     if (tracer->status == LPSD_ROW_OK || tracer->status == LPSD_ROW_EMPTY)
@@ -75,24 +80,65 @@ static lpsd_code tracer_step(struct tracer *tracer, const struct row_stage *step
     return LPSD_OK;
 }
 
+/* Runs the row's own chain, one stage longer each time. */
+static lpsd_code tracer_follow_chain(struct tracer *tracer, bool greedy)
+{
+    struct id_list chain;
+    int64_t table_row;
+    (void)list_load(&tracer->whole.chain, 0, &chain, &table_row);
+    for (uint32_t i = 0; i < chain.len && i < LPSD_MAX_CHAIN; i++) {
+        int64_t stage = list_id(&chain, i);
+        tracer->part.chain_len = lpsd_integer(i + 1);
+        if (stage >= 0 && stage < ORDER_STAGES)
+            TRY(tracer_step(tracer, greedy && stage == LPSD_STAGE_TEMPERATURE
+                                        ? &GREEDY
+                                        : &FILTER_STAGES[stage]));
+    }
+    return LPSD_OK;
+}
+
+static lpsd_code tracer_follow_order(struct tracer *tracer, bool greedy)
+{
+    const lpsd_batch *whole = &tracer->whole;
+    int64_t order = array_integer(&whole->order, 0, 0, LPSD_ORDER_JOINT);
+    /* Only a band that comes before the temperature can change a greedy row's token. */
+    bool bands = whole->typical_p.place || whole->xtc_probability.place;
+    bool filtered = !greedy || (order == LPSD_ORDER_LLAMACPP && bands);
+    /* JOINT's top_p measures all that is allowed wherever it stands, so it is shown after top_k. */
+    uint32_t shown = order == LPSD_ORDER_JOINT ? LPSD_ORDER_HF : (uint32_t)order;
+    for (uint32_t i = 0; filtered && i < ORDER_STAGES; i++)
+        TRY(tracer_step(tracer, &FILTER_STAGES[order_stage(shown, i)]));
+    return greedy ? tracer_step(tracer, &GREEDY) : LPSD_OK;
+}
+
 static lpsd_code tracer_find_stages(struct tracer *tracer)
 {
-    lpsd_order order = (lpsd_order)array_integer(&tracer->whole.order, 0, 0, LPSD_ORDER_JOINT);
-    bool greedy = array_real(&tracer->whole.temperature, 0, 1) <= 0;
+    const lpsd_batch *whole = &tracer->whole;
+    bool mirostat = array_integer(&whole->mirostat, 0, 0, 0) != 0;
+    bool greedy = array_real(&whole->temperature, 0, 1) <= 0 &&
+                  (mirostat || array_real(&whole->dynatemp_range, 0, 0) <= 0);
 
     lpsd_batch bare = LPSD_BATCH_INIT;
-    tracer->part = tracer->whole;
-    for (unsigned i = 0; i < STAGE_COUNT; i++)
-        step_copy(stage_at(order, i), &bare, &tracer->part);
+    tracer->part = *whole;
+    tracer->part.chain_len = whole->chain.place ? lpsd_integer(0) : bare.chain_len;
+    for (size_t i = 0; i < COUNT_OF(BAN_STAGES); i++)
+        step_copy(&BAN_STAGES[i], &bare, &tracer->part);
+    for (size_t i = 0; i < COUNT_OF(FILTER_STAGES); i++)
+        step_copy(&FILTER_STAGES[i], &bare, &tracer->part);
+    step_copy(&MIROSTAT_STAGE, &bare, &tracer->part);
+    step_copy(&ADAPTIVE_STAGE, &bare, &tracer->part);
     if (greedy)
         step_copy(&GREEDY, &bare, &tracer->part);
 
-    tracer_record(tracer, (struct traced_stage){"input", NAN, false, 0}, &tracer->input);
+    tracer_record(tracer, (struct traced_stage){"input", NAN, STAGE_BANS, 0}, &tracer->input);
     tracer->status = tracer->trace->allowed ? LPSD_ROW_OK : LPSD_ROW_EMPTY;
-    for (unsigned i = 0; i < STAGE_COUNT; i++)
-        if (!greedy || stage_at(order, i)->kind == STAGE_BANS)
-            TRY(tracer_step(tracer, stage_at(order, i)));
-    return greedy ? tracer_step(tracer, &GREEDY) : LPSD_OK;
+    for (size_t i = 0; i < COUNT_OF(BAN_STAGES); i++)
+        TRY(tracer_step(tracer, &BAN_STAGES[i]));
+    if (mirostat)
+        return tracer_step(tracer, greedy ? &GREEDY : &MIROSTAT_STAGE);
+    TRY(whole->chain.place ? tracer_follow_chain(tracer, greedy)
+                           : tracer_follow_order(tracer, greedy));
+    return tracer_step(tracer, &ADAPTIVE_STAGE);
 }
 
 static struct candidate tracer_candidate(const struct tracer *tracer, int64_t id, int64_t rank,
@@ -126,21 +172,33 @@ static lpsd_code tracer_rank(struct tracer *tracer, lpsd_batch batch, lpsd_logpr
     return fault_from_library(tracer->job->fault, lpsd_sample(tracer->job->sampler, &batch));
 }
 
+/* The log of each id's chance of being drawn. */
+static lpsd_code tracer_score(struct tracer *tracer, const int32_t *ids, uint32_t count,
+                              float *logprobs)
+{
+    lpsd_batch batch = tracer->whole;
+    batch.logprobs_mode = lpsd_integer(LPSD_LOGPROBS_PROCESSED);
+    batch.token_ids = lpsd_table(ids, LPSD_I32, 1, count);
+    batch.logprob = lpsd_results(logprobs, LPSD_F32, 1, count);
+    return fault_from_library(tracer->job->fault, lpsd_score(tracer->job->sampler, &batch));
+}
+
 static lpsd_code tracer_find_top(struct tracer *tracer, uint32_t top)
 {
     struct filter_trace *trace = tracer->trace;
     struct ranked_tokens before = {0};
-    struct ranked_tokens after = {0};
     TRY(tracer_rank(tracer, tracer->whole, LPSD_LOGPROBS_SCALED, top, &before));
     trace->status = (lpsd_status)tracer->status;
     if (trace->status != LPSD_ROW_OK)
         return LPSD_OK;
-    TRY(tracer_rank(tracer, tracer->whole, LPSD_LOGPROBS_PROCESSED, top, &after));
+    float after[LPSD_MAX_LOGPROBS] = {0};
+    TRY(tracer_score(tracer, &before.token, 1, after));
     trace->drawn = tracer_candidate(tracer, before.token, before.rank, before.logprob);
-    trace->drawn.after = exp((double)after.logprob);
+    trace->drawn.after = exp((double)after[0]);
+    TRY(tracer_score(tracer, before.ids, top, after));
     for (uint32_t i = 0; i < top && before.ids[i] >= 0; i++) {
         trace->top[i] = tracer_candidate(tracer, before.ids[i], i + 1, before.logprobs[i]);
-        trace->top[i].after = exp((double)after.logprobs[i]);
+        trace->top[i].after = exp((double)after[i]);
         trace->top_count++;
     }
     return LPSD_OK;
@@ -156,7 +214,7 @@ static lpsd_code tracer_find_banned(struct tracer *tracer, uint32_t top)
     for (uint32_t i = 0; i < top && raw.ids[i] >= 0 && trace->banned_count < MAX_BANNED_SHOWN;
          i++) {
         struct candidate token = tracer_candidate(tracer, raw.ids[i], i + 1, raw.logprobs[i]);
-        if (token.cut_by && !token.cut_by->is_filter)
+        if (token.cut_by && token.cut_by->kind == STAGE_BANS)
             trace->banned[trace->banned_count++] = token;
     }
     return LPSD_OK;

@@ -10,8 +10,8 @@
 
 struct traced_stage {
     const char *name;
-    double setting; /* NaN if it has none to show */
-    bool is_filter; /* it keeps a prefix of the ranking, where the others ban tokens anywhere */
+    double setting;       /* NaN if it has none to show */
+    enum stage_kind kind; /* after a band, a prefix counts as a band too */
     uint32_t kept;
 };
 
@@ -27,7 +27,7 @@ struct candidate {
 struct filter_trace {
     lpsd_status status; /* of the row; unless it is OK, only `stages` is filled */
     int64_t seed;
-    struct traced_stage stages[1 + STAGE_COUNT]; /* the input, and each stage that is on */
+    struct traced_stage stages[1 + MAX_ROW_STAGES]; /* the input, and each stage that is on */
     size_t stage_count;
     uint32_t allowed;
     struct candidate drawn;

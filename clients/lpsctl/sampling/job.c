@@ -31,7 +31,9 @@ lpsd_code job_read_values(struct ctl_job *job, enum option option, struct tensor
     if (code != LPSD_OK && rules.bare && access(text, F_OK) == 0)
         code = refuse(job->fault, "to read the file, write @%s", text);
     if (code == LPSD_OK && tensor->boolean)
-        code = refuse(job->fault, "it holds booleans, where numbers are needed");
+        code = refuse(
+            job->fault, "it holds booleans, where numbers are needed%s",
+            option == OPT_ALLOW || option == OPT_ALLOWED_IDS ? "; a mask goes after --mask" : "");
     if (code == LPSD_OK && rules.saturates)
         tensor_saturate(tensor);
     if (code == LPSD_OK)
@@ -61,6 +63,18 @@ lpsd_code job_allocate(struct ctl_job *job, size_t argument, lpsd_type type, uin
     tensor_free(tensor);
     TRY(tensor_create(tensor, type, rows, cols, job->fault));
     *batch_argument(&job->batch, argument) = tensor_table(tensor);
+    return LPSD_OK;
+}
+
+lpsd_code job_pad_lists(struct ctl_job *job, size_t argument, const struct tensor *lists,
+                        uint32_t cols)
+{
+    TRY(job_allocate(job, argument, LPSD_I64, job->outputs, cols));
+    struct tensor *padded = &job->tensors[argument];
+    memset(padded->data, 0xff, tensor_count(padded) * sizeof(int64_t));
+    for (uint32_t output = 0; output < job->outputs; output++)
+        memcpy(tensor_row(padded, output), tensor_row(lists, output % lists->rows),
+               lists->cols * sizeof(int64_t));
     return LPSD_OK;
 }
 

@@ -26,7 +26,7 @@ struct ctl_job {
     uint32_t vocab;
 
     struct tensor tensors[ARGUMENT_COUNT]; /* the memory of the batch's arguments */
-    struct bias_lists bias;
+    struct bias_lists bias, sequence_bias;
     struct vocabulary vocabulary; /* empty without --tokenizer */
     lpsd_tokenizer *tokenizer;    /* the sampler owns it, and the constraints */
     lpsd_constraint *constraint;  /* the last output's */
@@ -42,6 +42,10 @@ static inline uint32_t mask_words(uint32_t tokens)
 /* Gives an argument a zeroed table that the job owns. */
 lpsd_code job_allocate(struct ctl_job *job, size_t argument, lpsd_type type, uint32_t rows,
                        uint32_t cols);
+
+/* Gives an argument a row for each output, from one list or one for each, padded with -1. */
+lpsd_code job_pad_lists(struct ctl_job *job, size_t argument, const struct tensor *lists,
+                        uint32_t cols);
 
 /* Reads the file that an option names. */
 lpsd_code job_read_file(struct ctl_job *job, enum option option, struct tensor *tensor);
@@ -76,13 +80,20 @@ lpsd_code job_run(const struct options *options, struct ctl_outcome *outcome,
 /* job_masks.c: --mask, --bitmask, --allow and --mask-rows. */
 lpsd_code job_read_masks(struct ctl_job *job);
 
+/* Refuses lists of allowed ids that look like a mask. */
+lpsd_code job_refuse_mask(const struct ctl_job *job, const struct tensor *lists);
+
+/* job_lists.c: an option that holds the list `id`; and --bias and --sequence-bias. */
+lpsd_code job_read_list(struct ctl_job *job, enum option option, size_t id);
+lpsd_code job_read_biases(struct ctl_job *job);
+
 /* job_grammar.c: opens the constraints, if any were asked for. */
 lpsd_code job_open_constraints(struct ctl_job *job);
 
 /* job_report.c */
 
 /* Says on standard error which rows failed, and why. */
-void job_report_failures(const struct ctl_job *job, struct ctl_outcome *outcome);
+void job_report_failures(const struct ctl_job *job, lpsd_op op, struct ctl_outcome *outcome);
 lpsd_status job_status(const struct ctl_job *job, uint32_t output);
 
 /* The token's word in quotes, or nothing if --tokenizer does not name it. */

@@ -74,8 +74,28 @@ static lpsd_code job_copy_words(struct ctl_job *job, const struct tensor *mask)
     return LPSD_OK;
 }
 
+/* A list of ids has no reason to repeat one, and a mask nearly always does. */
+lpsd_code job_refuse_mask(const struct ctl_job *job, const struct tensor *lists)
+{
+    const int64_t *ids = lists->data;
+    size_t zeros = 0;
+    for (size_t i = 0; i < tensor_count(lists); i++)
+        zeros += ids[i] == 0;
+    bool as_long = lists->cols >= job->vocab || lists->cols > WORD_BITS;
+    if (lists->cols > 2 && as_long && first_non_flag(lists) == tensor_count(lists))
+        return refuse(job->fault,
+                      "it has only 0s and 1s, so it is no list of ids; a mask goes after --mask");
+    if (lists->cols > 2 && !lists->lens && lists->cols == mask_words(job->vocab) &&
+        zeros > lists->rows)
+        return refuse(
+            job->fault,
+            "it has a word for every 32 tokens, and repeats 0; packed words go after --bitmask");
+    return LPSD_OK;
+}
+
 static lpsd_code job_pack_ids(struct ctl_job *job, const struct tensor *lists)
 {
+    TRY(job_refuse_mask(job, lists));
     TRY(job_allocate_bitmask(job, lists->rows, job->vocab));
     for (uint32_t row = 0; row < lists->rows; row++) {
         const int64_t *ids = tensor_row(lists, row);

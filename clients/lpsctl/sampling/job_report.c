@@ -15,15 +15,18 @@ lpsd_status job_status(const struct ctl_job *job, uint32_t output)
     return (lpsd_status)array_integer(&job->batch.status, output, 0, 0);
 }
 
-void job_report_failures(const struct ctl_job *job, struct ctl_outcome *outcome)
+void job_report_failures(const struct ctl_job *job, lpsd_op op, struct ctl_outcome *outcome)
 {
     fflush(stdout);
     uint32_t failures = 0;
     for (uint32_t output = 0; output < job->outputs; output++) {
         lpsd_status status = job_status(job, output);
-        if (status != LPSD_ROW_OK && status != LPSD_ROW_SKIPPED && failures++ < MAX_FAILURES_SHOWN)
-            screen_line(stderr, "lpsctl: row %" PRIu32 ": %s: %s", output, lpsd_status_name(status),
-                        lpsd_status_message(status));
+        if (status == LPSD_ROW_OK || status == LPSD_ROW_SKIPPED || failures++ >= MAX_FAILURES_SHOWN)
+            continue;
+        const char *name =
+            status == LPSD_ROW_BAD_PARAM ? lpsd_bad_parameter(op, &job->batch, output) : NULL;
+        screen_line(stderr, "lpsctl: row %" PRIu32 ": %s: %s%s%s", output, lpsd_status_name(status),
+                    lpsd_status_message(status), name ? ": " : "", name ? name : "");
     }
     if (failures > MAX_FAILURES_SHOWN)
         screen_line(stderr, "lpsctl: %" PRIu32 " rows failed in all", failures);

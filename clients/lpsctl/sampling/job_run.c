@@ -5,13 +5,6 @@
 #include "clients/lpsctl/input/input.h"
 #include "clients/lpsctl/sampling/job.h"
 
-/* The columns that follow each table of lists in lpsd_batch. */
-enum {
-    LIST_ROWS = 1,
-    LIST_START,
-    LIST_LEN
-};
-
 static lpsd_code logits_check(const struct tensor *logits, struct fault *fault)
 {
     char shape[TENSOR_SHAPE_TEXT_SIZE];
@@ -58,12 +51,17 @@ static lpsd_code job_place_drafts(struct ctl_job *job, const struct tensor *draf
                       drafts->rows, plural(drafts->rows), drafts->cols, drafts->rows,
                       drafts->cols + 1, tensor_shape_text(logits, shape));
 
-    TRY(job_allocate(job, ARGUMENT_ID(draft_tokens), LPSD_I64, job->outputs, job->positions - 1));
-    struct tensor *padded = JOB_TENSOR(job, draft_tokens);
-    memset(padded->data, 0xff, tensor_count(padded) * sizeof(int64_t));
-    for (uint32_t row = 0; row < drafts->rows; row++)
-        memcpy(tensor_row(padded, row), tensor_row(drafts, row), drafts->cols * sizeof(int64_t));
-    return LPSD_OK;
+    return job_pad_lists(job, ARGUMENT_ID(draft_tokens), drafts, job->positions - 1);
+}
+
+static lpsd_code job_place_parents(struct ctl_job *job, const struct tensor *parents,
+                                   const struct tensor *drafts)
+{
+    TRY(job_check_count(job, OPT_DRAFT_PARENTS, parents->rows, "lists"));
+    if (parents->cols != drafts->cols)
+        return refuse(job->fault, "--draft-parents has %" PRIu32 " entries for %" PRIu32 " drafts",
+                      parents->cols, drafts->cols);
+    return job_pad_lists(job, ARGUMENT_ID(draft_parents), parents, job->positions - 1);
 }
 
 static lpsd_code job_read_drafts(struct ctl_job *job)
@@ -71,9 +69,15 @@ static lpsd_code job_read_drafts(struct ctl_job *job)
     if (!job->options->values[OPT_DRAFT_TOKENS])
         return LPSD_OK;
     struct tensor drafts = {0};
+    struct tensor parents = {0};
     lpsd_code code = job_read_lists(job, OPT_DRAFT_TOKENS, &drafts);
     if (code == LPSD_OK)
         code = job_place_drafts(job, &drafts);
+    if (code == LPSD_OK && job->options->values[OPT_DRAFT_PARENTS]) {
+        code = job_read_lists(job, OPT_DRAFT_PARENTS, &parents);
+        code = code ? code : job_place_parents(job, &parents, &drafts);
+    }
+    tensor_free(&parents);
     tensor_free(&drafts);
     if (code != LPSD_OK || !job->options->values[OPT_DRAFT_PROBS])
         return code;
@@ -127,25 +131,6 @@ static lpsd_code job_read_column(struct ctl_job *job, enum option option, size_t
     return LPSD_OK;
 }
 
-static lpsd_code job_read_list(struct ctl_job *job, enum option option, size_t argument)
-{
-    struct tensor *lists = &job->tensors[argument];
-    TRY(job_read_lists(job, option, lists));
-    TRY(job_check_count(job, option, lists->rows, "lists"));
-    if (tensor_count(lists) == 0)
-        return LPSD_OK;
-    *batch_argument(&job->batch, argument) = tensor_table(lists);
-    TRY(job_allocate(job, argument + LIST_ROWS, LPSD_I64, job->outputs, 1));
-    TRY(job_allocate(job, argument + LIST_LEN, LPSD_I64, job->outputs, 1));
-    int64_t *rows = job->tensors[argument + LIST_ROWS].data;
-    int64_t *lens = job->tensors[argument + LIST_LEN].data;
-    for (uint32_t i = 0; i < job->outputs; i++) {
-        rows[i] = i % lists->rows;
-        lens[i] = tensor_row_len(lists, i % lists->rows);
-    }
-    return LPSD_OK;
-}
-
 static lpsd_code job_read_parameters(struct ctl_job *job)
 {
     for (size_t id = 0; id < ARGUMENT_COUNT; id++) {
@@ -158,35 +143,17 @@ static lpsd_code job_read_parameters(struct ctl_job *job)
     return LPSD_OK;
 }
 
-static lpsd_code bias_load(const char *text, struct bias_lists *bias, struct fault *fault)
+static lpsd_code job_read_state(struct ctl_job *job)
 {
-    if (*text != '@')
-        return bias_parse(text, strlen(text), bias, fault);
-    struct bytes content;
-    lpsd_code code = input_read(text + 1, INPUT_MAX_TEXT_SIZE, &content, fault);
-    if (code == LPSD_OK)
-        code = bias_parse(content.data, content.size, bias, fault);
-    bytes_free(&content);
-    return fault_within(fault, code, "%s", input_name(text + 1));
-}
-
-static lpsd_code job_read_bias(struct ctl_job *job)
-{
-    const char *text = job->options->values[OPT_BIAS];
-    struct bias_lists *bias = &job->bias;
-    if (!text)
+    if (!job->options->values[OPT_STATE])
         return LPSD_OK;
-    TRY(job_blame(job, OPT_BIAS, bias_load(text, bias, job->fault)));
-    TRY(job_check_count(job, OPT_BIAS, bias->rows, "sets of biases"));
-    uint32_t count = (uint32_t)(bias->ids.size / sizeof(int64_t));
-    if (count == 0)
-        return LPSD_OK;
-    job->batch.bias_ids = lpsd_table(bias->ids.data, LPSD_I64, 1, count);
-    job->batch.bias_values = lpsd_table(bias->values.data, LPSD_F64, 1, count);
-    if (bias->rows > 1) {
-        job->batch.bias_start = lpsd_column(bias->starts.data, LPSD_I64, bias->rows);
-        job->batch.bias_len = lpsd_column(bias->lens.data, LPSD_I64, bias->rows);
-    }
+    struct tensor *state = JOB_TENSOR(job, state);
+    TRY(job_read_values(job, OPT_STATE, (struct tensor_rules){0}, true, state));
+    if (state->cols != LPSD_STATE_SIZE)
+        return refuse(job->fault, "--state needs %d numbers for a row", LPSD_STATE_SIZE);
+    TRY(job_check_count(job, OPT_STATE, state->rows, "pairs"));
+    job->batch.state = lpsd_table(state->data, state->type, job->outputs, LPSD_STATE_SIZE);
+    job->batch.state.stride *= state->rows > 1;
     return LPSD_OK;
 }
 
@@ -213,7 +180,8 @@ static lpsd_code job_read_batch(struct ctl_job *job)
     TRY(job_read_rows(job));
     TRY(job_read_masks(job));
     TRY(job_read_parameters(job));
-    TRY(job_read_bias(job));
+    TRY(job_read_biases(job));
+    TRY(job_read_state(job));
     return job_allocate(job, ARGUMENT_ID(status), LPSD_I64, job->outputs, 1);
 }
 
@@ -239,6 +207,7 @@ static void job_close(struct ctl_job *job)
     for (size_t i = 0; i < ARGUMENT_COUNT; i++)
         tensor_free(&job->tensors[i]);
     bias_free(&job->bias);
+    bias_free(&job->sequence_bias);
     vocabulary_free(&job->vocabulary);
 }
 

@@ -59,7 +59,7 @@ programs() {
 
 library() {
     local soname=liblpsd.so.${SOVERSION:?} file=liblpsd.so.$VERSION
-    put_all 644 "$LIBDIR" "$OUT/lib/$file"
+    put_all 644 "$LIBDIR" "$OUT/lib/$file" "$OUT/lib/liblpsd-llama.so"
     put_link "$file" "$LIBDIR/$soname"
     put_link "$soname" "$LIBDIR/liblpsd.so"
     put_all 644 "$INCLUDEDIR" include/lpsd.h include/lpsd_batch.h

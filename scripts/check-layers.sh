@@ -19,6 +19,7 @@ clients/python/                   core/
 clients/lpsctl/                   core/ grammar/token_name.h
 clients/lpsctl/watching/doctor.c  kernels/cuda/gpu.h grammar/grammar.h
 clients/llama/
+clients/llama/server/             core/base/
 tests/                            core/ proto/ kernels/ grammar/ daemon/ clients/
 bench/                            core/ proto/ kernels/ grammar/ daemon/ clients/ tests/
 '

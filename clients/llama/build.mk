@@ -7,6 +7,20 @@ LLAMA_LIBS = $(PEERS_ENV)/lib/libllama.so -Wl,-rpath,'$(abspath $(PEERS_ENV))/li
 $(LLAMA_OBJECTS): OBJECT_FLAGS = $(LLAMA_FLAGS)
 $(LLAMA_OBJECTS): | peers-env
 
+# The library for llama-server has its own llama.h, so it builds without llama.cpp. It binds lazily,
+# because programs without libllama inherit LD_PRELOAD too.
+LLAMA_PRELOAD := $(OUT)/lib/liblpsd-llama.so
+LLAMA_PRELOAD_OBJECTS := $(call objects,$(wildcard clients/llama/server/*.c))
+ALL += $(LLAMA_PRELOAD)
+
+.PHONY: llama
+llama: $(LLAMA_PRELOAD) ## build liblpsd-llama.so, which a stock llama-server preloads
+
+$(LLAMA_PRELOAD_OBJECTS): OBJECT_FLAGS = -Iclients/llama/server
+$(LLAMA_PRELOAD): $(LLAMA_PRELOAD_OBJECTS) clients/llama/server/exports.map | $(LIBLPSD)
+	$(LINK) -shared -o $@ $(filter %.o,$^) -Wl,--version-script,$(filter %.map,$^) -z lazy \
+		-L$(@D) -llpsd -ldl -lm -Wl,-rpath,'$$ORIGIN'
+
 ifeq ($(wildcard $(PEERS_ENV)/include/llama.h),)
-TIDY_SKIP += clients/llama/% tests/llama/%
+TIDY_SKIP += clients/llama/lpsd_llama.c tests/llama/%
 endif

@@ -1,5 +1,5 @@
-/* A llama_sampler backed by lpsd. It stands for llama.cpp's bias, penalties, top-k, top-p, min-p,
- * temperature and draw, so it ends a chain, or is used alone.
+/* A llama_sampler backed by lpsd. It stands for llama.cpp's whole chain but grammars and infill,
+ * from the bias to the draw, so it ends a chain, or is used alone.
  *
  *     lpsd_llama_params params = lpsd_llama_defaults(llama_vocab_n_tokens(vocab));
  *     params.error_token = llama_vocab_eos(vocab);
@@ -41,6 +41,29 @@ typedef struct lpsd_llama_params {
     /* What a failed llama_sampler_apply selects. With the default, LLAMA_TOKEN_NULL, or if it is
      * no candidate, `selected` is -1, on which llama_sampler_sample aborts. */
     llama_token error_token;
+    lpsd_draw draw; /* LPSD_DRAW_RACE keeps a seed's text better when the logits vary by batch */
+
+    /* These are off by default, and have the meanings of docs/sampling.md. */
+    float dry_multiplier;
+    float dry_base;
+    int32_t dry_allowed_length;
+    int32_t dry_penalty_last_n;      /* as penalty_last_n */
+    const llama_token *dry_breakers; /* copied; sequences of ids, each followed by -1 */
+    size_t dry_breakers_len;
+    float top_n_sigma;
+    float typical_p;
+    uint32_t min_keep;
+    float xtc_probability;
+    float xtc_threshold;
+    float dynatemp_range;
+    float dynatemp_exponent;
+    int32_t mirostat;
+    float mirostat_tau;
+    float mirostat_eta;
+    float adaptive_target;
+    float adaptive_decay;
+    int32_t chain[LPSD_MAX_CHAIN]; /* of lpsd_stage, in place of `order` */
+    uint32_t chain_len;            /* 0 follows `order` */
 } lpsd_llama_params;
 
 /* llama.cpp's own defaults and order, and a fresh seed. */
@@ -53,6 +76,11 @@ struct llama_sampler *lpsd_llama_init(lpsd_sampler *lpsd, const lpsd_llama_param
 /* Draws from the row of llama_get_logits_ith and accepts the token. It gives the tokens of
  * llama_sampler_sample without building the candidates. After a failure it may be called again. */
 lpsd_code lpsd_llama_sample(struct llama_sampler *sampler, const float *logits, llama_token *token);
+
+/* After llama_sampler_apply and before the token is accepted: cuts the same candidates down to
+ * those that could have been drawn, in the order of their ids, and sets each one's `p`. */
+lpsd_code lpsd_llama_probabilities(struct llama_sampler *sampler,
+                                   llama_token_data_array *candidates);
 
 /* Why the sampler's last draw failed, or NULL if it did not. */
 const char *lpsd_llama_error(const struct llama_sampler *sampler);

@@ -19,3 +19,26 @@ SLOW_TESTS += test-llama
 .PHONY: test-llama
 test-llama: $(OUT)/tests/llama $(GPT2_GGUF) all $(GRAMMAR_ENGINE)
 	@scripts/run-criterion.sh $< $(if $(FILTER),--filter '$(FILTER)')
+
+SERVED_GGUF := $(BUILD)/models/gpt2-q8_0.gguf
+$(SERVED_GGUF): $(GPT2_GGUF)
+	$(PEERS_ENV)/bin/llama-quantize $< $@ q8_0 1 >$@.log 2>&1
+
+LLAMA_SERVER_ENV = LLAMA_SERVER='$(abspath $(PEERS_ENV))/bin/llama-server' \
+	LLAMA_MODEL='$(abspath $(SERVED_GGUF))' LLAMA_PRELOAD='$(abspath $(LLAMA_PRELOAD))'
+LLAMA_PROBE := $(OUT)/bench/llama-probe.so
+
+$(LLAMA_PROBE): $(call objects,bench/llama/probe.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ -ldl
+
+ENGINE_TESTS += test-llama-server
+.PHONY: test-llama-server bench-llama-server
+test-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(SERVED_GGUF)
+	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -m pytest \
+		tests/engines/test_llama_server.py $(PYTEST_FLAGS)
+
+bench-engines: bench-llama-server
+bench-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(LLAMA_PROBE) $(SERVED_GGUF)
+	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -u bench/llama/run.py \
+		$(abspath $(LLAMA_PROBE)) $(ONLY)

@@ -74,6 +74,34 @@ static void constrain(const char *regex)
                  lpsd_error_message());
 }
 
+Test(adapter, carries_the_state_and_the_draw_from_token_to_token)
+{
+    params.draw = LPSD_DRAW_RACE;
+    params.mirostat = 2;
+    params.mirostat_tau = 4;
+    params.mirostat_eta = 1;
+    llama_token tokens[STEPS];
+    walk_new(tokens, STEPS);
+
+    float state[LPSD_STATE_SIZE] = {NAN, NAN};
+    for (int step = 0; step < STEPS; step++) {
+        int32_t token;
+        lpsd_batch batch = LPSD_BATCH_INIT;
+        batch.logits = lpsd_table(logits, LPSD_F32, 1, WIDTH);
+        batch.temperature = lpsd_real(params.temperature);
+        batch.draw = lpsd_integer(LPSD_DRAW_RACE);
+        batch.mirostat = lpsd_integer(2);
+        batch.mirostat_tau = lpsd_real(4);
+        batch.mirostat_eta = lpsd_real(1);
+        batch.seed = lpsd_integer(7);
+        batch.offset = lpsd_integer(step);
+        batch.state = batch.next_state = lpsd_results(state, LPSD_F32, 1, LPSD_STATE_SIZE);
+        batch.tokens = lpsd_results(&token, LPSD_I32, 1, 1);
+        cr_assert_eq(lpsd_sample(lpsd, &batch), LPSD_OK, "%s", lpsd_error_message());
+        cr_expect_eq(tokens[step], token, "step %d", step);
+    }
+}
+
 Test(adapter, gives_the_tokens_of_lpsd_sample)
 {
     params.choice = 3;

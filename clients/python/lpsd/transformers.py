@@ -7,7 +7,6 @@ model.generate(**inputs, custom_generate=lpsd.transformers.generate, sampler=s, 
 from __future__ import annotations
 
 import inspect
-import math
 import sys
 from collections import defaultdict
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 from transformers import generation
 
+from . import _processors
 from ._columns import is_list
 from ._constraints import Constraint
 from ._errors import Unsupported, refusal
@@ -28,16 +28,12 @@ _SEARCH_SETTINGS = (
     *("constraints", "force_words_ids", "num_beams", "penalty_alpha", "dola_layers"),
     *("prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp"),
 )
-# The processors that lpsd replaces, from the last in transformers' order to the first.
-_WARPERS = (
-    (generation.MinPLogitsWarper, "min_p"),
-    (generation.TopPLogitsWarper, "top_p"),
-    (generation.TopKLogitsWarper, "top_k"),
-    (generation.TemperatureLogitsWarper, "temperature"),
-)
-# transformers applies these between or after those, which then stay in torch too.
-_LATE_SETTINGS = ("top_h", "typical_p", "epsilon_cutoff", "eta_cutoff", "watermarking_config")
-_NEUTRAL = {"num_beams": 1, "typical_p": 1.0}
+# The options with which lpsd needs the sequences so far.
+_HISTORY_OPTIONS = {
+    *("repetition_penalty", "frequency_penalty", "presence_penalty"),
+    *("sequence_bias", "bad_words", "no_repeat_ngram_size"),
+}
+_NEUTRAL = {"num_beams": 1}
 
 
 def _settings_in_use(config: Any, names: tuple[str, ...]) -> list[str]:
@@ -56,37 +52,32 @@ def _outer_arguments(model: Any) -> dict[str, Any]:
 
 
 def _refuse_searches(config: Any, outer: dict[str, Any]) -> None:
-    found = [name for name in ("assistant_model", "synced_gpus") if outer.get(name)]
+    found = ["assistant_model"] if outer.get("assistant_model") else []
     if config.get_generation_mode() not in ("greedy_search", "sample"):
         found += _settings_in_use(config, _SEARCH_SETTINGS)
     if found:
         raise Unsupported(f"lpsd draws one token a step, so it cannot honour {', '.join(found)}")
 
 
-def _fuse(processors: list[Any], config: Any) -> tuple[Any, Any, dict[str, Any]]:
-    """Splits the list: those that torch runs first, the others, and lpsd's options for them."""
-    first, options = list(processors), {"order": "hf", "temperature": float(bool(config.do_sample))}
-    if first and type(first[-1]) is generation.LogitNormalization:
-        first.pop()  # it changes no draw
-    for kind, name in _WARPERS if config.do_sample else ():
-        if (
-            first
-            and type(first[-1]) is kind
-            and getattr(first[-1], "filter_value", -math.inf) == -math.inf
-            and getattr(first[-1], "min_tokens_to_keep", 1) == 1
-        ):
-            options[name] = getattr(first.pop(), name)
-    if first and type(first[-1]) is generation.RepetitionPenaltyLogitsProcessor:
-        repetition = first.pop()
-        options["repetition_penalty"] = repetition.penalty
-        options["repetition_from"] = repetition.prompt_ignore_length or 0
-    make = generation.LogitsProcessorList
-    return make(first), make(processors[len(first) :]), options
+def _ranks_in_step(model: Any, outer: dict[str, Any]) -> bool:
+    """Whether every rank must run as many steps: `synced_gpus`, which ZeRO-3 and FSDP turn on."""
+    mode = model._extract_generation_mode_kwargs(None, {}, outer.get("synced_gpus"), None, None)
+    return bool(mode["synced_gpus"])
+
+
+def _forks(constraint: Any, count: int) -> list[Any] | None:
+    """A fresh constraint, or None, for each sequence. The caller's own stay where they are."""
+    if constraint is None:
+        return None
+    each = constraint if is_list(constraint) else [constraint] * count
+    if len(each) != count:
+        raise refusal("constraint", constraint, f"one, or one for each of the {count} sequences")
+    return [item.fork() if isinstance(item, Constraint) else item for item in each]
 
 
 def _refuse_conflicts(config: Any, extras: dict[str, Any]) -> None:
     """lpsd's own options act inside its kernel, where transformers' later steps cannot see them."""
-    found = _settings_in_use(config, _LATE_SETTINGS) if config.do_sample else []
+    found = _settings_in_use(config, ("watermarking_config",)) if config.do_sample else []
     if config.return_dict_in_generate and config.output_scores:
         found.append("output_scores=True")
     if extras and found:
@@ -107,6 +98,10 @@ def _seeds(seed: Any, config: Any, count: int) -> dict[str, Any]:
     }
 
 
+def _float_copy(logits: Any) -> Any:
+    return logits.to(torch.float32, copy=True)
+
+
 class _Record:
     """What `return_dict_in_generate` asks to keep of each step."""
 
@@ -118,7 +113,7 @@ class _Record:
 
     def add(self, outputs: Any) -> None:
         if self.config.output_logits:
-            self.steps["logits"].append(outputs.logits[:, -1].to(torch.float32, copy=True))
+            self.steps["logits"].append(_float_copy(outputs.logits[:, -1]))
         names = [f"decoder_{kind}" if self.seq2seq else kind for kind in self.kinds]
         if "decoder_attentions" in names:
             names.append("cross_attentions")
@@ -126,14 +121,16 @@ class _Record:
             self.steps[name].append(getattr(outputs, name))
 
     def result(self, sequences: Any, model_kwargs: dict[str, Any]) -> Any:
-        fields = {name: tuple(steps) for name, steps in self.steps.items()}
+        fields: dict[str, Any] = {name: tuple(steps) for name, steps in self.steps.items()}
         caches = (model_kwargs.get(name) for name in generation.utils.ALL_CACHE_NAMES)
+        renamed = "cache" in generation.GenerateDecoderOnlyOutput.__dataclass_fields__
         cache = next((cache for cache in caches if cache is not None), None)
+        fields["cache" if renamed else "past_key_values"] = cache
         if not self.seq2seq:
-            return generation.GenerateDecoderOnlyOutput(sequences, past_key_values=cache, **fields)
+            return generation.GenerateDecoderOnlyOutput(sequences, **fields)
         for kind in self.kinds:
             fields[f"encoder_{kind}"] = model_kwargs["encoder_outputs"].get(kind)
-        return generation.GenerateEncoderDecoderOutput(sequences, past_key_values=cache, **fields)
+        return generation.GenerateEncoderDecoderOutput(sequences, **fields)
 
 
 class _Decoder:
@@ -174,53 +171,78 @@ def generate(
     frequency_penalty: Any = None,
     presence_penalty: Any = None,
     bias: Any = None,
+    draw: Any = None,
     **model_kwargs: Any,
 ) -> Any:
     """The decoding loop for `model.generate(custom_generate=...)`, which passes these keywords on.
 
     `sampler` defaults to an embedded one. `seed` is one, or one for each prompt. `constraint` is
-    one that every sequence forks, or a list with one or None for each sequence. The two penalties
-    count generated tokens only. They and `bias` are one value, or one for each sequence.
+    one, or a list with one or None for each sequence; each is forked. The two penalties count
+    generated tokens only. They, `bias` and `draw` are one value, or one for each sequence.
     """
     outer = _outer_arguments(model)
     config, streamer, count = generation_config, outer.get("streamer"), len(input_ids)
     _refuse_searches(config, outer)
-    if isinstance(constraint, Constraint):
-        constraint = [constraint.fork() for _ in range(count)]
-    extras = {"constraints": constraint, "bias": bias}
-    extras |= {"frequency_penalty": frequency_penalty, "presence_penalty": presence_penalty}
+    extras = {
+        "bias": bias,
+        "frequency_penalty": frequency_penalty,
+        "presence_penalty": presence_penalty,
+    }
     extras = {name: value for name, value in extras.items() if value is not None}
     _refuse_conflicts(config, extras)
 
-    in_torch, fused, options = _fuse(logits_processor, config)
-    options |= extras | _seeds(seed, config, count)
-    penalized = any(name.endswith("_penalty") for name in options)
-    sampler, prompt_length = sampler or shared_sampler(), input_ids.shape[1]
     decoder, record = _Decoder(model, config, model_kwargs), _Record(model, config)
+    mask = model_kwargs.get("decoder_attention_mask" if record.seq2seq else "attention_mask")
+    processors = _processors.without_padding(logits_processor, input_ids, mask)
+    in_torch, options = _processors.fuse(processors, config, input_ids.shape[1])
+    constraints = _forks(constraint, count)
+    options |= extras | _seeds(seed, config, count) | {"constraints": constraints}
+    if draw is not None:
+        options["draw"] = draw
+    sampler, prompt_length = sampler or shared_sampler(), input_ids.shape[1]
+    scored = config.return_dict_in_generate and config.output_scores
     pads = any(hasattr(criterion, "eos_token_id") for criterion in stopping_criteria)
     rows = torch.arange(count, device=input_ids.device)
-    finished = torch.zeros_like(rows, dtype=torch.bool)
+    finished = skipped = torch.zeros_like(rows, dtype=torch.bool)
+    in_step, all_finished = _ranks_in_step(model, outer), False
 
-    while not finished.all():
+    while model._has_unfinished_sequences(all_finished, in_step, device=input_ids.device):
         outputs = decoder.step(input_ids)
-        logits = outputs.logits[:, -1].to(input_ids.device)
+        if all_finished:
+            continue  # the other ranks still need this one's share of the model
+        logits, banned = outputs.logits[:, -1].to(input_ids.device), None
+        if constraints and (in_torch or scored):
+            blank = torch.zeros_like(logits, dtype=torch.float32)
+            banned = sampler.filter(blank, constraints=constraints).isneginf()
         if in_torch:
-            logits = in_torch(input_ids, logits.to(torch.float32, copy=True))
+            logits = _processors.run(in_torch, input_ids, _float_copy(logits), banned)
         if config.return_dict_in_generate:
             record.add(outputs)
-            if config.output_scores:
-                record.steps["scores"].append(fused(input_ids, logits.to(torch.float32, copy=True)))
-        if penalized:
+        if scored:
+            fused = processors[len(in_torch) :]
+            record.steps["scores"].append(
+                _processors.run(fused, input_ids, _float_copy(logits), banned)
+            )
+        if _HISTORY_OPTIONS & options.keys():
             options |= {"history": input_ids, "count_from": prompt_length}
-        if pads:
-            options["rows"] = rows.masked_fill(finished, -1)
-        tokens = sampler.sample(logits, offset=input_ids.shape[1] - prompt_length, **options).tokens
-        if pads:
-            tokens = tokens.where(~finished, config._pad_token_tensor.to(tokens.device))
+        options |= {
+            "rows": rows.masked_fill(skipped, -1),
+            "offset": input_ids.shape[1] - prompt_length,
+        }
+        tokens = sampler.sample(logits, **options).tokens
+        if pads or constraints:
+            pad = config._pad_token_tensor
+            tokens = tokens.where(
+                ~skipped, input_ids[:, -1] if pad is None else pad.to(tokens.device)
+            )
         input_ids = torch.cat([input_ids, tokens[:, None]], dim=-1)
         if streamer is not None:
             streamer.put(tokens.cpu())
-        finished |= stopping_criteria(input_ids, tuple(record.steps.get("scores", ())) or None)
+        if constraints:  # a constraint's EOS need not be the model's
+            skipped = skipped | skipped.new_tensor([bool(c and c.done) for c in constraints])
+        scores = tuple(record.steps.get("scores", ())) or None
+        finished = finished | skipped | stopping_criteria(input_ids, scores)
+        skipped, all_finished = finished if pads else skipped, bool(finished.all())
         del outputs, logits  # a prompt's logits may be large
 
     if streamer is not None:

@@ -99,7 +99,7 @@ def test_an_encoder_decoder_returns_what_stock_does():
     options |= {f"output_{k}": True for k in ("scores", "logits", "hidden_states")}
     ours, stock = model.generate(**options, **THROUGH_LPSD), model.generate(**options)
     assert type(ours) is type(stock) and list(ours) == list(stock)
-    for name in set(stock) - {"past_key_values"}:
+    for name in set(stock) - {"past_key_values", "cache"}:
         torch.testing.assert_close(ours[name], stock[name], rtol=0, atol=0)
 
 
@@ -150,9 +150,13 @@ def test_a_setting_that_cannot_be_honoured_is_named(distilgpt2, inputs):
         "num_beams=2": {"num_beams": 2},
         "prompt_lookup_num_tokens": {"prompt_lookup_num_tokens": 3},
         "assistant_model": {"assistant_model": distilgpt2},
-        "typical_p=0.5 beside bias": {"do_sample": True, "typical_p": 0.5, "bias": {1: 1.0}},
+        "watermarking_config.* beside bias": {
+            "do_sample": True,
+            "watermarking_config": hf.WatermarkingConfig(),
+            "bias": {1: 1.0},
+        },
     }.items():
-        with pytest.raises(lpsd.Unsupported, match=name):
+        with pytest.raises(lpsd.Unsupported, match=f"(?s){name}"):
             distilgpt2.generate(**inputs, **options, **THROUGH_LPSD)
 
 

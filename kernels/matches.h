@@ -77,11 +77,27 @@ LANES_INLINE struct repeat_scan repeat_scan_start(const struct row *row, uint32_
     return scan;
 }
 
+/* Passes the places that do not hold the last id, which are most. The usual type earns a loop. */
+LANES_INLINE void repeat_scan_skip(struct repeat_scan *scan)
+{
+    const struct row *row = scan->row;
+    uint32_t distance = scan->distance;
+    if (row->history.type != LPSD_I32 || distance < row->drafts.len || distance < scan->right)
+        return;
+    const int32_t *ids = (const int32_t *)row->history.row + row->history.start;
+    uint32_t at = row->history_len - 1 - distance;
+    for (; distance + 1 < scan->end && ids[at] != scan->last_id; at--)
+        distance++;
+    scan->distance = distance;
+}
+
 /* Finds the next place where at least `least` ids repeat, and gives the id that followed there. */
 LANES_INLINE bool repeat_scan_next(struct repeat_scan *scan, uint32_t least, uint32_t *length,
                                    int64_t *follower)
 {
     for (; scan->distance < scan->end; scan->distance++) {
+        if (least > 0)
+            repeat_scan_skip(scan);
         *length = repeat_length(scan);
         if (*length >= least) {
             *follower = history_back(scan->row, scan->distance++ - 1);

@@ -305,10 +305,4 @@ PORTABLE lpsd_status row_load_at(const struct task *task, uint32_t output, uint3
     return valid ? LPSD_ROW_OK : LPSD_ROW_BAD_PARAM;
 }
 
-PORTABLE lpsd_status row_load(const struct task *task, uint32_t output, uint32_t position,
-                              struct row *row)
-{
-    return row_load_at(task, output, position, position, row);
-}
-
 #endif

@@ -9,6 +9,10 @@
 /* ln of the largest float, which bounds the exponent of DRY's penalty. */
 #define DRY_LARGEST_LOG 88.7228391F
 
+/* A search for breakers or markers may compare each of their ids at many places of the history, and
+ * at each position. This bounds that product, and so an output's time. */
+#define RULES_MAX_COMPARISONS (UINT64_C(1) << 28)
+
 struct rules {
     bool restricted; /* `allowed` applies */
     struct id_list allowed;
@@ -124,12 +128,40 @@ PORTABLE bool rules_load_thinking(const lpsd_batch *args, struct row *row, struc
                           rules->thinking_end.len > 0));
 }
 
+/* The rules match the history's end, which in a padded table lies before the padding. */
+PORTABLE void history_unpad(struct row *row)
+{
+    uint32_t padded = row->history.len;
+    while (row->history.len > 0 && list_id(&row->history, row->history.len - 1) < 0)
+        row->history.len--;
+    uint32_t len = row->history.len;
+    row->history_len -= padded - len;
+    row->repetition_from -=
+        min_u32(row->repetition_from, padded) - min_u32(row->repetition_from, len);
+    row->count_from -= min_u32(row->count_from, padded) - min_u32(row->count_from, len);
+}
+
+PORTABLE bool rules_check_cost(struct row *row, const struct rules *rules, uint64_t positions)
+{
+    return ROW_NEEDS(row, dry_breakers,
+                     rules->dry_multiplier == 0 ||
+                         positions * rules->dry_breakers.len * rules->dry_longest <=
+                             RULES_MAX_COMPARISONS) &&
+           ROW_NEEDS(row, thinking_end,
+                     rules->thinking_budget < 0 ||
+                         positions * (rules->thinking_start.len + rules->thinking_end.len) *
+                                 row->history_len <=
+                             RULES_MAX_COMPARISONS);
+}
+
 /* Loads the rules of a row that has loaded. False if the row is BAD_PARAM. */
 PORTABLE bool rules_load(const struct task *task, struct row *row, struct rules *rules)
 {
     const lpsd_batch *args = &task->args;
+    history_unpad(row);
     return rules_load_lists(args, row, rules) && rules_load_ngrams(args, row, rules) &&
-           rules_load_dry(args, row, rules) && rules_load_thinking(args, row, rules);
+           rules_load_dry(args, row, rules) && rules_load_thinking(args, row, rules) &&
+           rules_check_cost(row, rules, task->positions);
 }
 
 PORTABLE bool rules_may_ban(const struct rules *rules)

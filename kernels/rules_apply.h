@@ -158,13 +158,14 @@ LANES_STEP uint32_t dry_unbroken(const struct row *row, struct rules_work *work,
     return longest - lanes_greatest(&work->cell, longest - unbroken);
 }
 
-/* multiplier * base^exponent, by squaring in doubles, which round alike everywhere. */
+/* multiplier * base^exponent, by squaring in doubles, which round alike everywhere. It stays
+ * finite, so that DRY cannot ban the one token that a grammar allows. */
 LANES_INLINE float dry_penalty(const struct rules *rules, uint32_t exponent)
 {
     double penalty = rules->dry_multiplier;
     for (double power = rules->dry_base; exponent; exponent >>= 1, power *= power)
         penalty *= exponent & 1 ? power : 1;
-    return penalty < FLT_MAX ? (float)penalty : INFINITY;
+    return penalty < FLT_MAX ? (float)penalty : FLT_MAX;
 }
 
 /* Opens a term for each id that would lengthen a repetition, and leaves its penalty there. Until

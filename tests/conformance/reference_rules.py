@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 MAX_MATCH, MAX_MARKER = 1024, 256
 LARGEST_LOG = 88.7228391  # of a float32
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def ends_with(history: Sequence[int], ids: Sequence[int]) -> bool:
@@ -97,7 +98,7 @@ def dry_penalties(params: Params, vocab: int) -> dict[int, float]:
         longest[window[at]] = max(size, longest.get(window[at], 0))
     most = int(LARGEST_LOG / math.log(base)) if base > 1 else 0
     return {
-        token: params.dry_multiplier * base ** min(size - free, most)
+        token: min(params.dry_multiplier * base ** min(size - free, most), LARGEST_FLOAT)
         for token, size in longest.items()
         if size >= free and 0 <= token < vocab and [token] not in breakers
     }

@@ -88,7 +88,7 @@ static void rule_dry(const struct row *row, const struct rules *rules, struct ru
         struct ruling *ruling = ruling_of(row, rulings, row_history_id(row, at));
         double penalty =
             rules->dry_multiplier * pow(rules->dry_base, length - rules->dry_allowed_length);
-        ruling->penalty = fmaxf(ruling->penalty, penalty < FLT_MAX ? (float)penalty : INFINITY);
+        ruling->penalty = fmaxf(ruling->penalty, penalty < FLT_MAX ? (float)penalty : FLT_MAX);
     }
     EACH_SEQUENCE (breakers)
         if (end - first == 1)

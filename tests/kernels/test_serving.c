@@ -113,6 +113,37 @@ Test(serving, dry_grows_with_the_repetition)
     EXPECT_MOVED(5, 0, DRY, .dry_breakers = IDS(5));
 }
 
+Test(serving, dry_never_bans_a_token)
+{
+    static int32_t ones[200];
+    for (size_t i = 0; i < LENGTH(ones); i++)
+        ones[i] = 1;
+    cr_expect_eq(KEPT(.history = lpsd_table(ones, LPSD_I32, 1, LENGTH(ones)), .allowed_ids = IDS(1),
+                      .dry_multiplier = lpsd_real(1.5)),
+                 1 << 1);
+}
+
+Test(serving, the_rules_see_the_history_without_its_padding)
+{
+    cr_expect_eq(KEPT(.bad_words = IDS(1, 3), .history = IDS(5, 1, -1, -1)), BUT(3));
+    cr_expect_eq(THINKING(3, 1, 0, 0, -1, -1), ALL);
+    EXPECT_MOVED(3, 0, .history = IDS(-1, -1, -1, 3, -1, -1, -1), .dry_multiplier = lpsd_real(1));
+    EXPECT_MOVED(3, -1, .history = IDS(2, 3, -1, -1), .bad_words = IDS(5),
+                 .presence_penalty = lpsd_real(1), .count_from = lpsd_integer(-3));
+    EXPECT_MOVED(3, 0, .history = IDS(2, 3, -1, -1), .bad_words = IDS(5),
+                 .presence_penalty = lpsd_real(1), .count_from = lpsd_integer(-1));
+}
+
+Test(serving, a_search_that_could_take_seconds_is_refused)
+{
+    static int32_t zeros[1 << 20];
+    lpsd_array marker = lpsd_table(zeros, LPSD_I32, 1, LPSD_MAX_MARKER);
+    cr_expect_eq(KEPT(.history = lpsd_table(zeros, LPSD_I32, 1, LENGTH(zeros)),
+                      .thinking_budget = lpsd_integer(5), .thinking_start = marker,
+                      .thinking_end = marker),
+                 -LPSD_ROW_BAD_PARAM);
+}
+
 Test(serving, slots_index_all_but_the_steps_columns)
 {
     int32_t by_slot[2], by_output[2];

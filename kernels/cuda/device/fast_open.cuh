@@ -1,4 +1,5 @@
-/* Loads a row's parameters for the fast path, as row_load would for the values that it serves. */
+/* Loads a row's parameters for the fast path, as row_load_at would for the values that it serves.
+ */
 #ifndef LPSD_CUDA_FAST_OPEN_CUH
 #define LPSD_CUDA_FAST_OPEN_CUH
 
@@ -127,7 +128,8 @@ static INLINE bool filters_open()
     FastShared &s = fast();
     struct row row;
     row.temperature = larger(column_real(FAST_TEMPERATURE), 0.0F);
-    /* row_load turns off a top_k that reaches a mask's end too. Left on, it keeps the same tokens.
+    /* row_load_at turns off a top_k that reaches a mask's end too. Left on, it keeps the same
+     * tokens.
      */
     int32_t top_k = column_integer(FAST_TOP_K);
     row.top_k = (uint32_t)top_k < (uint32_t)column_integer(FAST_VALID_VOCAB) ? top_k : 0;

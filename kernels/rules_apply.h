@@ -163,8 +163,11 @@ LANES_STEP uint32_t dry_unbroken(const struct row *row, struct rules_work *work,
 LANES_INLINE float dry_penalty(const struct rules *rules, uint32_t exponent)
 {
     double penalty = rules->dry_multiplier;
-    for (double power = rules->dry_base; exponent; exponent >>= 1, power *= power)
+    double power = rules->dry_base;
+    for (; exponent; exponent >>= 1) {
         penalty *= exponent & 1 ? power : 1;
+        power *= power;
+    }
     return penalty < FLT_MAX ? (float)penalty : FLT_MAX;
 }
 

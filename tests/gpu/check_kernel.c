@@ -189,6 +189,7 @@ void check_rounds(void)
     rig_open();
     struct round_limits limits = {LPSD_MAX_VOCAB, PLAN_MAX_THREADS * PLAN_MAX_CLUSTER};
     if (!rounds_agree(run_round, limits, 0, rig.stand_in ? 5 : 500, &rig.fault) ||
+        !usual_rounds_agree(run_round, limits, 0, rig.stand_in ? 3 : 500, &rig.fault) ||
         (!rig.stand_in && !extremes_agree(run_round, &rig.fault)))
         FAIL("%s", rig.fault.message);
 }
@@ -198,7 +199,9 @@ static void check_size(uint32_t rows, uint32_t vocab, lpsd_type type, enum model
     lpsd_batch model = model_new(rows, vocab, type, shape);
     uint64_t *trace = rig_host_alloc(sizeof *trace * TRACE_COLS * rows);
     uint64_t *weights = rig_host_alloc(sizeof *weights * vocab);
-    for (size_t i = 0; i < MODEL_SETTINGS; i++) {
+    /* On the stand-in, the shapes share the settings among them. */
+    for (size_t i = rig.stand_in ? shape : 0; i < MODEL_SETTINGS;
+         i += rig.stand_in ? MODEL_SHAPES : 1) {
         struct task task;
         struct twin twin;
         lpsd_batch batch = model;

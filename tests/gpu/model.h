@@ -27,7 +27,7 @@ struct model_setting {
 };
 
 #define MODEL_FILTERS 9 /* the first settings, which have no arrays */
-#define MODEL_SETTINGS 18
+#define MODEL_SETTINGS 19
 extern const struct model_setting model_settings[MODEL_SETTINGS];
 
 const struct model_setting *model_setting(const char *name);

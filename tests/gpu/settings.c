@@ -62,13 +62,20 @@ static void add_idle_columns(lpsd_batch *batch)
     }
     add_history(batch);
     batch->slots = lpsd_column(slots, LPSD_I32, batch->status.rows);
-    batch->repetition_penalty = batch->typical_p = lpsd_column(ones, LPSD_F32, MODEL_MAX_ROWS);
-    batch->frequency_penalty = batch->presence_penalty = batch->dry_multiplier =
-        batch->xtc_probability = lpsd_column(zeros, LPSD_F32, MODEL_MAX_ROWS);
+    batch->repetition_penalty = lpsd_column(ones, LPSD_F32, MODEL_MAX_ROWS);
+    batch->frequency_penalty = batch->presence_penalty =
+        lpsd_column(zeros, LPSD_F32, MODEL_MAX_ROWS);
     batch->bias_ids = batch->bad_words = lpsd_table(no_ids, LPSD_I32, MODEL_MAX_ROWS, 1);
     batch->bias_values = lpsd_table(zeros, LPSD_F32, MODEL_MAX_ROWS, 1);
     batch->bias_len = batch->bad_words_len = lpsd_column(no_ids, LPSD_I32, MODEL_MAX_ROWS);
     batch->error_token = lpsd_integer(0);
+}
+
+static void add_all_idle_columns(lpsd_batch *batch)
+{
+    add_idle_columns(batch);
+    batch->typical_p = batch->repetition_penalty;
+    batch->dry_multiplier = batch->xtc_probability = batch->presence_penalty;
 }
 
 #define JOINT LPSD_ORDER_JOINT
@@ -95,6 +102,7 @@ const struct model_setting model_settings[MODEL_SETTINGS] = {
     {"bans and DRY", 0.8, 50, 0.9, 0, HF, CDF, add_rules},
     {"typical-p", 0.8, 0, 1, 0, HF, CDF, add_typical},
     {"server", 0.8, 50, 0.9, 0, HF, RACE, add_idle_columns},
+    {"server, all", 0.8, 50, 0.9, 0, HF, RACE, add_all_idle_columns},
 };
 
 const struct model_setting *model_setting(const char *name)

@@ -4,8 +4,10 @@ import contextlib
 import functools
 import gc
 import pickle
+import sys
 import weakref
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -392,3 +394,80 @@ def test_warming_up(gpu):
     if gpu._connected:
         with pytest.raises(lpsd.InvalidArgument, match="serves another"):
             gpu.warm_up("cuda:1")
+
+
+class Tensor:
+    """What lpsd asks of a dense CUDA tensor. No torch for the CPU can make a real one."""
+
+    is_cuda, is_cpu, __dlpack__ = True, False, None
+
+    def __init__(self, values):
+        self.array, self.dtype, self.shape = upload(values), f"torch.{values.dtype}", values.shape
+        self.steps = tuple(stride // values.itemsize for stride in values.strides)
+
+    def data_ptr(self):
+        return address(self.array).value
+
+    def stride(self):
+        return self.steps
+
+    def get_device(self):
+        return 0
+
+    def is_contiguous(self):
+        return True
+
+    def is_inference(self):
+        return True
+
+
+@pytest.fixture
+def greedy_tensors(stream, monkeypatch):
+    """Keywords for a call on such tensors, while `stream` is torch's current one."""
+    torch = SimpleNamespace(
+        Tensor=Tensor,
+        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda device: stream.ptr),
+        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensors: None)),
+    )
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    out = lpsd.Result(Tensor(np.zeros(4, np.int64)), Tensor(np.zeros(4, np.int32)), None)
+    lpsd.embedded().warm_up(0)
+    return {"temperature": Tensor(np.zeros(4)), "seed": 1, "out": out, "check": False}
+
+
+def test_a_prepared_run_on_tensors_takes_three_driver_calls_on_torchs_stream(
+    stream, greedy_tensors
+):
+    call, logits = lpsd.embedded().prepare("sample", Tensor(0 * X), **greedy_tensors), Tensor(-X)
+    count, tokens = _cuda._driver().cuStandinCallCount, call.result.tokens.array
+    call(logits=logits)
+    stream.finish()
+    late = upload(X)
+    with stream.held_back():
+        stream.copy(logits.array, late)
+        before = count()
+        call(logits=logits)
+        assert count() - before == 3
+    stream.finish()
+    assert np.array_equal(tokens.to_host(), X.argmax(axis=1))
+
+
+@pytest.mark.parametrize("named_in", ["call", "prepare", "run"])
+def test_a_named_stream_follows_torchs_and_holds_its_tensors(stream, greedy_tensors, named_in):
+    sampler, side, source, logits = lpsd.embedded(), Stream(), upload(X), Tensor(0 * X)
+    named, memory, alive = {"cuda_stream": side.ptr}, logits.array, weakref.ref(logits)
+    prepare = functools.partial(sampler.prepare, "sample", Tensor(0 * X), **greedy_tensors)
+    call = {
+        "call": functools.partial(sampler.sample, **greedy_tensors, **named),
+        "prepare": prepare(**named),
+        "run": functools.partial(prepare(), **named),
+    }[named_in]
+    with stream.held_back():
+        stream.copy(memory, source)
+        call(logits=logits)
+        del logits
+        assert alive() is not None
+    side.finish()
+    assert np.array_equal(greedy_tensors["out"].tokens.array.to_host(), X.argmax(axis=1))
+    lpsd.empty_cache()
+    assert alive() is None

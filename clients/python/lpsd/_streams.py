@@ -1,4 +1,4 @@
-"""Arrays that a launch borrows from another stream, or from a library that may reuse their memory."""
+"""Arrays that a launch borrows from another stream, or from a library that may reuse them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def release_finished() -> None:
 class Loan:
     """The arrays of one call whose owners know nothing of its stream.
 
-    A capture is left alone: its work does not run now, and a graph's arrays are its owner's to keep.
+    A capture is left alone: its work does not run now, and a graph's owner keeps its arrays.
     """
 
     def __init__(self, device: int) -> None:

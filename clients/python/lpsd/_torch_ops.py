@@ -13,12 +13,11 @@ from ._functions import shared_sampler
 def _sample(logits: Tensor, options: dict[str, Any]) -> Tensor:
     given = {name: value for name, value in options.items() if value is not None}
     # An operator is a function of its arguments, so an absent seed is 0, and not fresh entropy.
-    result = shared_sampler().sample(logits, check=not logits.is_cuda, **{"seed": 0} | given)
-    tokens: Tensor = result.tokens
+    given.setdefault("seed", 0)
+    tokens: Tensor = shared_sampler().sample(logits, check=not logits.is_cuda, **given).tokens
     return tokens
 
 
-@torch.library.custom_op("lpsd::sample", mutates_args=())
 def sample(
     logits: Tensor,
     temperature: float = 1.0,
@@ -36,7 +35,6 @@ def sample(
     return _sample(options.pop("logits"), options)
 
 
-@torch.library.custom_op("lpsd::sample.Tensor", mutates_args=())
 def sample_tensor(
     logits: Tensor,
     temperature: Tensor | None = None,
@@ -59,18 +57,27 @@ def sample_tensor(
     return _sample(options.pop("logits"), options)
 
 
-def _fake_tokens(logits: Tensor, *_arguments: Any, **_options: Any) -> Tensor:
-    return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
-
-
-sample.register_fake(_fake_tokens)
-sample_tensor.register_fake(_fake_tokens)
-
-
-@torch.library.custom_op("lpsd::apply_token_bitmask", mutates_args=("logits",))
 def apply_token_bitmask(logits: Tensor, bitmask: Tensor, rows: Tensor | None = None) -> None:
     """Writes -inf over the tokens that `bitmask` bans, in all rows or in those named."""
     shared_sampler().apply_token_bitmask(logits, bitmask, rows=rows)
 
 
-apply_token_bitmask.register_fake(lambda *_arguments, **_options: None)
+def _fake_tokens(logits: Tensor, *_arguments: Any, **_options: Any) -> Tensor:
+    return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
+
+
+def _fake_nothing(*_arguments: Any, **_options: Any) -> None:
+    pass
+
+
+# torch holds these only weakly. It tries overloads in this order, and prints or converts a tensor
+# that it finds in a number's place, which would wait for the GPU. So tensors come first.
+_OPERATORS = (
+    torch.library.custom_op("lpsd::sample.Tensor", sample_tensor, mutates_args=()),
+    torch.library.custom_op("lpsd::sample", sample, mutates_args=()),
+    torch.library.custom_op(
+        "lpsd::apply_token_bitmask", apply_token_bitmask, mutates_args=["logits"]
+    ),
+)
+for _operator, _fake in zip(_OPERATORS, (_fake_tokens, _fake_tokens, _fake_nothing)):
+    _operator.register_fake(_fake)

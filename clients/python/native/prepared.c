@@ -28,10 +28,11 @@ struct run {
     uint16_t drops[ARGUMENT_COUNT]; /* the arguments that are None */
 };
 
-#define NAME_MAP(X)                                                                          \
-    X(result)                                                                                \
-    X(logits) X(cuda_stream) X(_stream) X(_convert) X(hold_arrays) X(_after) X(_host_status) \
-        X(_fail)
+/* clang-format off */
+#define NAME_MAP(X) \
+    X(result) X(logits) X(cuda_stream) X(hold_arrays) \
+    X(_stream) X(_convert) X(_after) X(_host_status) X(_fail)
+/* clang-format on */
 static struct {
 #define NAME_FIELD(name) PyObject *name;
     NAME_MAP(NAME_FIELD)

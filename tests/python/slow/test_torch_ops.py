@@ -2,6 +2,7 @@
 
 import os
 import unittest
+from unittest import mock
 
 import torch
 import torch._inductor.config
@@ -17,7 +18,8 @@ torch._inductor.config.cpp.vec_isa_ok = True  # its trial builds would take most
 
 
 def step(logits, bitmask, columns):
-    masked = logits.clone()
+    # Inductor makes no CUDA graph that changes an input. A copy on the CPU would need C++ built.
+    masked = logits.clone() if logits.is_cuda else logits
     ops.apply_token_bitmask(masked, bitmask)
     return ops.sample(masked, **columns)
 
@@ -49,6 +51,12 @@ class Operators(unittest.TestCase):
             self.expect(ops.sample(self.logits, **options), self.logits, **options)
         offset = self.columns["offset"]
         self.expect(ops.sample(self.logits, offset=offset), self.logits, seed=0, offset=offset)
+
+    def test_choosing_the_overload_reads_no_tensor(self):
+        with mock.patch.object(torch.Tensor, "__repr__", return_value="") as printed:
+            ops.sample(self.logits, **self.columns)
+            ops.sample(self.logits, bitmask=self.bitmask, **NUMBERS)
+        printed.assert_not_called()
 
     def test_a_failed_row_raises_on_the_host_and_is_minus_one_on_a_gpu(self):
         self.logits[2, 5] = torch.nan

@@ -10,11 +10,11 @@
 static bool keywords_are_among(const struct conjunction *all, const char *allowed)
 {
     const cJSON *keyword;
-    CONJUNCTS_FOREACH(schema, all)
-    cJSON_ArrayForEach (keyword, schema)
-        if (!word_is_among(keyword->string, allowed) &&
-            !word_is_among(keyword->string, "allOf $ref"))
-            return false;
+    CONJUNCTS_FOREACH (schema, all)
+        cJSON_ArrayForEach (keyword, schema)
+            if (!word_is_among(keyword->string, allowed) &&
+                !word_is_among(keyword->string, "allOf $ref"))
+                return false;
     return !all->incomplete;
 }
 
@@ -48,10 +48,11 @@ const cJSON *say_property_names(const struct conjunction *known, const cJSON *sc
     double least = fmax(conjunction_bound(&names, "minLength"), 0);
     double most = conjunction_bound(&names, "maxLength");
     bool counts = least > 0 || isfinite(most);
-    CONJUNCTS_FOREACH(part, &names)
-    if (json_get(part, "pattern") && (!doc_equal(json_get(part, "pattern"), pattern) ||
-                                      pattern_test(pattern->valuestring, "") == PATTERN_UNKNOWN))
-        return NULL;
+    CONJUNCTS_FOREACH (part, &names)
+        if (json_get(part, "pattern") &&
+            (!doc_equal(json_get(part, "pattern"), pattern) ||
+             pattern_test(pattern->valuestring, "") == PATTERN_UNKNOWN))
+            return NULL;
     if (!values && (pattern || counts) && conjunction_is_closed(known)) {
         cJSON *named = doc_array(NULL);
         const cJSON *name;
@@ -74,8 +75,7 @@ static bool evaluation_is_fixed(const struct conjunction *all, const char *keys,
 {
     const cJSON *keyword;
     const cJSON *branch;
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         cJSON_ArrayForEach (keyword, schema) {
             if (depth > 0 && word_is_among(keyword->string, keys))
                 return false;
@@ -104,8 +104,7 @@ const cJSON *say_unevaluated_properties(const struct conjunction *known, const c
     cJSON *names = doc_object(NULL);
     cJSON *patterns = doc_object(NULL);
     const cJSON *member;
-    CONJUNCTS_FOREACH(part, &own)
-    {
+    CONJUNCTS_FOREACH (part, &own) {
         if (part->child != schema->child && json_get(part, "unevaluatedProperties"))
             return cJSON_CreateTrue();
         cJSON_ArrayForEach (member, json_get(part, "properties"))
@@ -136,8 +135,7 @@ const cJSON *say_unevaluated_items(const struct conjunction *known, const cJSON 
         !evaluation_is_fixed(&own, "items prefixItems contains unevaluatedItems", 0))
         return NULL;
     int listed = 0;
-    CONJUNCTS_FOREACH(part, &own)
-    {
+    CONJUNCTS_FOREACH (part, &own) {
         if (part->child != schema->child && json_get(part, "unevaluatedItems"))
             return cJSON_CreateTrue();
         if (listed < cJSON_GetArraySize(json_get(part, "prefixItems")))

@@ -65,8 +65,7 @@ static struct state_set subset_step(const struct automaton *automaton, const str
     for (uint32_t state = 0; state < automaton->count; state++) {
         const struct automaton_edge *edge = set_has(from, state) ? automaton->edges[state] : NULL;
         for (; edge; edge = edge->next) {
-            RANGES_FOREACH(range, &edge->characters)
-            {
+            RANGES_FOREACH (range, &edge->characters) {
                 uint32_t end = range->first > character ? range->first - 1 : range->last;
                 if (end >= character && end < *last)
                     *last = end;

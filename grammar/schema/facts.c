@@ -17,9 +17,9 @@ static void conjunction_open(struct conjunction *all, const cJSON *schema, int *
     all->is_false |= cJSON_IsFalse(schema);
     if (!cJSON_IsObject(schema) || !schema->child)
         return;
-    CONJUNCTS_FOREACH(listed, all)
-    if (listed->child == schema->child)
-        return;
+    CONJUNCTS_FOREACH (listed, all)
+        if (listed->child == schema->child)
+            return;
     const cJSON *reference = json_get(schema, "$ref");
     const cJSON *parts = json_get(schema, "allOf");
     bool only_leads_on = !schema->child->next && (reference || parts);
@@ -51,8 +51,7 @@ struct conjunction conjunction_with(const struct conjunction *all, const cJSON *
 struct conjunction conjunction_of_property(const struct conjunction *all, const char *name)
 {
     struct conjunction property = {.incomplete = all->incomplete};
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         const cJSON *listed = json_get(json_get(schema, "properties"), name);
         bool additional = !listed;
         conjunction_add(&property, listed);
@@ -73,8 +72,7 @@ struct conjunction conjunction_of_property(const struct conjunction *all, const 
 struct conjunction conjunction_of_item(const struct conjunction *all, int index)
 {
     struct conjunction item = {.incomplete = all->incomplete};
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         const cJSON *listed = cJSON_GetArrayItem(json_get(schema, "prefixItems"), index);
         conjunction_add(&item, listed ? listed : json_get(schema, "items"));
     }
@@ -84,8 +82,7 @@ struct conjunction conjunction_of_item(const struct conjunction *all, int index)
 unsigned conjunction_types(const struct conjunction *all)
 {
     unsigned types = all->is_false ? 0 : TYPE_ANY;
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         const cJSON *values = json_get(schema, "enum");
         unsigned listed = values ? 0 : TYPE_ANY;
         const cJSON *value;
@@ -98,9 +95,9 @@ unsigned conjunction_types(const struct conjunction *all)
 
 const cJSON *conjunction_get(const struct conjunction *all, const char *key)
 {
-    CONJUNCTS_FOREACH(schema, all)
-    if (json_get(schema, key))
-        return json_get(schema, key);
+    CONJUNCTS_FOREACH (schema, all)
+        if (json_get(schema, key))
+            return json_get(schema, key);
     return NULL;
 }
 
@@ -109,32 +106,32 @@ cJSON *conjunction_names(const struct conjunction *all)
     cJSON *names = doc_object(NULL);
     const cJSON *yes = cJSON_CreateTrue();
     const cJSON *name;
-    CONJUNCTS_FOREACH(schema, all)
-    cJSON_ArrayForEach (name, json_get(schema, "properties"))
-        if (!json_get(names, name->string))
-            doc_put(names, name->string, yes);
-    CONJUNCTS_FOREACH(schema, all)
-    cJSON_ArrayForEach (name, json_get(schema, "required"))
-        if (!json_get(names, name->valuestring))
-            doc_put(names, name->valuestring, yes);
+    CONJUNCTS_FOREACH (schema, all)
+        cJSON_ArrayForEach (name, json_get(schema, "properties"))
+            if (!json_get(names, name->string))
+                doc_put(names, name->string, yes);
+    CONJUNCTS_FOREACH (schema, all)
+        cJSON_ArrayForEach (name, json_get(schema, "required"))
+            if (!json_get(names, name->valuestring))
+                doc_put(names, name->valuestring, yes);
     return names;
 }
 
 bool conjunction_requires(const struct conjunction *all, const char *name)
 {
     const cJSON wanted = {.type = cJSON_String, .valuestring = (char *)name};
-    CONJUNCTS_FOREACH(schema, all)
-    if (doc_holds(json_get(schema, "required"), &wanted))
-        return true;
+    CONJUNCTS_FOREACH (schema, all)
+        if (doc_holds(json_get(schema, "required"), &wanted))
+            return true;
     return false;
 }
 
 bool conjunction_is_closed(const struct conjunction *all)
 {
-    CONJUNCTS_FOREACH(schema, all)
-    if (cJSON_IsFalse(json_get(schema, "additionalProperties")) &&
-        cJSON_GetArraySize(json_get(schema, "patternProperties")) == 0)
-        return true;
+    CONJUNCTS_FOREACH (schema, all)
+        if (cJSON_IsFalse(json_get(schema, "additionalProperties")) &&
+            cJSON_GetArraySize(json_get(schema, "patternProperties")) == 0)
+            return true;
     return false;
 }
 
@@ -143,8 +140,8 @@ double conjunction_bound(const struct conjunction *all, const char *key)
     bool lower = text_starts(key, "min") || strcmp(key, "exclusiveMinimum") == 0;
     double bound = lower ? -INFINITY : INFINITY;
     /* fmax and fmin pass over the NaN of a keyword that is absent. */
-    CONJUNCTS_FOREACH(schema, all)
-    bound = (lower ? fmax : fmin)(bound, cJSON_GetNumberValue(json_get(schema, key)));
+    CONJUNCTS_FOREACH (schema, all)
+        bound = (lower ? fmax : fmin)(bound, cJSON_GetNumberValue(json_get(schema, key)));
     return bound;
 }
 
@@ -165,8 +162,7 @@ static bool numbers_allow(const struct conjunction *all, double least, double mo
 
 static bool value_may_fit(const struct conjunction *all, const cJSON *value)
 {
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         const cJSON *values = json_get(schema, "enum");
         const cJSON *pattern = cJSON_IsString(value) ? json_get(schema, "pattern") : NULL;
         if ((values && !doc_holds(values, value)) ||
@@ -187,8 +183,7 @@ static bool prove_empty(const struct conjunction *all, size_t first_choice, int 
 
 static bool prove_no_object(const struct conjunction *all, int depth, int *steps)
 {
-    CONJUNCTS_FOREACH(schema, all)
-    {
+    CONJUNCTS_FOREACH (schema, all) {
         const cJSON *required = json_get(schema, "required");
         const cJSON *name;
         cJSON_ArrayForEach (name, required) {

@@ -95,10 +95,10 @@ static bool unnamed_agree(const struct conjunction *known, const cJSON *schema)
 {
     const cJSON *patterns = json_get(schema, "patternProperties");
     const cJSON *additional = json_get(schema, "additionalProperties");
-    CONJUNCTS_FOREACH(other, known)
-    if (doc_equal(json_get(other, "patternProperties"), patterns) &&
-        doc_equal(json_get(other, "additionalProperties"), additional))
-        return true;
+    CONJUNCTS_FOREACH (other, known)
+        if (doc_equal(json_get(other, "patternProperties"), patterns) &&
+            doc_equal(json_get(other, "additionalProperties"), additional))
+            return true;
     return (!patterns && schema_is_true(additional)) || conjunction_is_closed(known);
 }
 
@@ -174,9 +174,9 @@ static bool add_outside_bound(struct case_list *list, const cJSON *keyword)
 
 static bool keyword_is_known(const struct conjunction *known, const cJSON *keyword)
 {
-    CONJUNCTS_FOREACH(schema, known)
-    if (doc_equal(json_get(schema, keyword->string), keyword))
-        return true;
+    CONJUNCTS_FOREACH (schema, known)
+        if (doc_equal(json_get(schema, keyword->string), keyword))
+            return true;
     return false;
 }
 
@@ -228,9 +228,9 @@ static void add_outside_schema(struct case_list *list, const cJSON *schema)
 {
     bool on_properties = false;
     bool on_items = false;
-    CONJUNCTS_FOREACH(known, list->known)
-    if (doc_equal(known, schema))
-        return;
+    CONJUNCTS_FOREACH (known, list->known)
+        if (doc_equal(known, schema))
+            return;
     const cJSON *keyword;
     cJSON_ArrayForEach (keyword, schema) {
         if (word_is_among(keyword->string, "properties patternProperties additionalProperties"))
@@ -256,15 +256,15 @@ static const cJSON *negate_one(struct negation *negation, const struct conjuncti
         (schemas->count == 0 && !schemas->is_false && !schemas->incomplete))
         return list.cases;
     struct conjunction both = *known;
-    CONJUNCTS_FOREACH(schema, schemas)
-    both = conjunction_with(&both, schema);
+    CONJUNCTS_FOREACH (schema, schemas)
+        both = conjunction_with(&both, schema);
     if (schemas->is_false || conjunction_is_empty(&both))
         return doc_array(cJSON_CreateTrue(), NULL);
     negation->failed |= ++negation->steps > MAX_STEPS;
     negation->partial |= schemas->incomplete || depth > MAX_DEPTH;
     if (depth <= MAX_DEPTH)
-        CONJUNCTS_FOREACH(schema, schemas)
-    add_outside_schema(&list, schema);
+        CONJUNCTS_FOREACH (schema, schemas)
+            add_outside_schema(&list, schema);
     return list.cases;
 }
 

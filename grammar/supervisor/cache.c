@@ -3,6 +3,10 @@
 
 #define MAX_PROCESSES 4096
 
+/* With no place free, a compile starts once the last one has run this long for each that is
+ * running. A slow compile so holds up no other for long, and on a busy machine few pile up. */
+#define QUEUE_PATIENCE_NS (250 * NS_PER_MS)
+
 struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t size)
 {
     struct grammar_text *text = malloc(sizeof *text + size);
@@ -126,29 +130,38 @@ void grammar_cache_destroy(struct grammar_service *service, struct grammar_proce
     free(process);
 }
 
+static void queue_count(struct compile_queue *queue, struct grammar_process *process)
+{
+    enum worker_stage stage = process->worker.stage;
+    queue->running += stage == WORKER_FORKING || stage == WORKER_LOADING;
+    if (stage == WORKER_LOADING && process->started_at > queue->last_start)
+        queue->last_start = process->started_at;
+    /* The list has the newest first. */
+    if (stage == WORKER_DOWN && !STAILQ_EMPTY(&process->waiting))
+        queue->next = process;
+}
+
 /* Starts the oldest waiting compile of each owner that has a place for it. A burst of compiles so
  * takes few cores from the masks, and waits behind no other client's. */
 static void compiles_start(struct grammar_service *service)
 {
     struct grammar_process *process;
-    LIST_FOREACH (process, &service->processes, link) {
-        if (process->owner) {
-            process->owner->compiling = 0;
-            process->owner->next_compile = NULL;
-        }
-    }
-    /* The list has the newest first. */
-    LIST_FOREACH (process, &service->processes, link) {
-        if (!process->owner)
-            continue;
-        process->owner->compiling += grammar_process_holds_place(service, process);
-        if (process->worker.stage == WORKER_DOWN && !STAILQ_EMPTY(&process->waiting))
-            process->owner->next_compile = process;
-    }
     LIST_FOREACH (process, &service->processes, link)
-        if (process->owner && process->owner->next_compile == process &&
-            process->owner->compiling < service->compile_places)
+        if (process->owner)
+            process->owner->compiles = (struct compile_queue){0};
+    LIST_FOREACH (process, &service->processes, link)
+        if (process->owner)
+            queue_count(&process->owner->compiles, process);
+    LIST_FOREACH (process, &service->processes, link) {
+        const struct compile_queue *queue = process->owner ? &process->owner->compiles : NULL;
+        if (!queue || queue->next != process)
+            continue;
+        uint64_t due = queue->last_start + queue->running * QUEUE_PATIENCE_NS;
+        if (queue->running < service->compile_places || clock_now() >= due)
             tokenizer_fork(service, process);
+        else
+            supervisor_remind(service, due);
+    }
 }
 
 void grammar_cache_poll(struct grammar_service *service)

@@ -4,6 +4,13 @@
 
 #include "grammar/supervisor/matcher.h"
 
+/* An owner's compiles, counted afresh at each poll. */
+struct compile_queue {
+    uint32_t running;
+    uint64_t last_start;
+    struct grammar_process *next;
+};
+
 struct grammar_owner {
     struct grammar_service *service;
     size_t users; /* its creator, jobs that are pending or have masks, and processes in use */
@@ -12,8 +19,7 @@ struct grammar_owner {
     uint32_t first_free; /* an index + 1, or 0 */
     uint32_t open;
     uint32_t processes;
-    uint32_t compiling; /* this and the next are counted afresh at each poll */
-    struct grammar_process *next_compile;
+    struct compile_queue compiles;
     uint64_t mask_bytes; /* of its tasks, until they finish */
 };
 

@@ -6,9 +6,8 @@
 /* A query that replays or looks ahead gets the time of one more mask for this many tokens. */
 #define TOKENS_PER_MASK_TIME 256
 
-/* A compile gives up its place in the queue after this long, so that a slow one holds up no other.
- */
-#define PLACE_HELD_NS (250 * NS_PER_MS)
+/* A query that replays this many tokens is long. */
+#define LONG_REPLAY 256
 
 /* A compile is Busy once it has waited for this many times its limit of CPU time. */
 #define OVERLOAD_FACTOR 12
@@ -181,12 +180,16 @@ static void process_receive(struct grammar_service *service, struct grammar_proc
     }
 }
 
+static uint32_t tokens_synced(const struct grammar_process *process, const struct matcher *matcher)
+{
+    return process->built >> matcher->slot & 1 ? matcher->synced : 0;
+}
+
 static void process_ask(struct grammar_process *process, struct matcher *matcher)
 {
     struct grammar_channel *channel = &process->worker.channel;
     const struct job_row *lookahead = matcher->lookahead;
-    uint64_t bit = UINT64_C(1) << matcher->slot;
-    uint32_t keep = process->built & bit ? matcher->synced : 0;
+    uint32_t keep = tokens_synced(process, matcher);
     struct query *query = &matcher->query;
     *query = (struct query){.type = lookahead ? lookahead->job->query_type : QUERY_MASK,
                             .slot = matcher->slot,
@@ -202,40 +205,43 @@ static void process_ask(struct grammar_process *process, struct matcher *matcher
                             query_lookahead_words(query) * sizeof(uint32_t));
     matcher->synced = keep + query->append;
     matcher->outdated = false;
-    process->built |= bit;
+    process->built |= UINT64_C(1) << matcher->slot;
     STAILQ_INSERT_TAIL(&process->sent, matcher, link);
+}
+
+/* Long replays are sent one at a time. The retries of a call that keeps timing out are then dropped
+ * here unsent, and the last one resumes where the first has got to. */
+static bool replay_must_wait(const struct grammar_process *process, const struct matcher *matcher)
+{
+    const struct matcher *sent;
+    if (bytes_tokens(&matcher->tokens) - tokens_synced(process, matcher) < LONG_REPLAY)
+        return false;
+    STAILQ_FOREACH (sent, &process->sent, link)
+        if (sent->query.append >= LONG_REPLAY)
+            return true;
+    return false;
 }
 
 static void process_send(struct grammar_service *service, struct grammar_process *process)
 {
     struct matcher_queue queue = STAILQ_HEAD_INITIALIZER(queue);
     bool ready = process->worker.stage == WORKER_READY;
-    STAILQ_CONCAT(&queue, &process->waiting);
-    for (struct matcher *matcher; (matcher = queue_pop(&queue)) != NULL;) {
-        if (matcher->users == 1 || !matcher_needs_query(matcher))
-            matcher_dequeue(service, matcher);
-        else if (ready)
-            process_ask(process, matcher);
-        else
-            STAILQ_INSERT_TAIL(&process->waiting, matcher, link);
-    }
     if (ready && (process->built & ~process->live) != 0) {
         struct query sweep = {.type = QUERY_SWEEP, .live = process->live};
         grammar_channel_put(&process->worker.channel, &sweep, sizeof sweep);
         process->built &= process->live;
     }
+    STAILQ_CONCAT(&queue, &process->waiting);
+    for (struct matcher *matcher; (matcher = queue_pop(&queue)) != NULL;) {
+        if (matcher->users == 1 || !matcher_needs_query(matcher))
+            matcher_dequeue(service, matcher);
+        else if (ready && !replay_must_wait(process, matcher))
+            process_ask(process, matcher);
+        else
+            STAILQ_INSERT_TAIL(&process->waiting, matcher, link);
+    }
     if (ready && process->worker.deadline == NO_DEADLINE)
         process_arm(service, process);
-}
-
-bool grammar_process_holds_place(struct grammar_service *service,
-                                 const struct grammar_process *process)
-{
-    if (process->worker.stage != WORKER_LOADING ||
-        clock_now() >= process->started_at + PLACE_HELD_NS)
-        return process->worker.stage == WORKER_FORKING;
-    supervisor_remind(service, process->started_at + PLACE_HELD_NS);
-    return true;
 }
 
 /* A compile is charged its CPU time, so its deadline moves on by what it has left of that. */

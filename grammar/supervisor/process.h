@@ -39,9 +39,6 @@ void grammar_process_stop(struct grammar_service *service, struct grammar_proces
 /* Ends the process, and fails every matcher that waits for it. */
 void grammar_process_fail(struct grammar_service *service, struct grammar_process *process,
                           const struct fault *fault);
-/* Whether its compile is young enough to hold one of its owner's places in the queue. */
-bool grammar_process_holds_place(struct grammar_service *service,
-                                 const struct grammar_process *process);
 void grammar_process_poll(struct grammar_service *service, struct grammar_process *process);
 
 struct grammar_text *grammar_text_new(uint32_t kind, const void *bytes, uint32_t size);

@@ -62,8 +62,7 @@ static void tokens_write(struct bytes *out, const struct ranges *tokens)
     const char *separator = "<[";
     if (tokens->items.size == 0)
         translation_refuse("a set of tokens is empty");
-    RANGES_FOREACH(range, tokens)
-    {
+    RANGES_FOREACH (range, tokens) {
         scratch_print(out, "%s%u-%u", separator, range->first, range->last);
         separator = ",";
         for (uint32_t id = range->first; id <= range->last && translation_result()->rewinds; id++)

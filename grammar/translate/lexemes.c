@@ -138,8 +138,8 @@ static struct symbols symbols_of_leaf(const struct expr *expr)
 {
     struct symbols reads = {{0}};
     if (expr->kind == EXPR_CLASS) {
-        RANGES_FOREACH(range, &expr->set)
-        symbols_add(&reads, symbol_of(range->first), symbol_of(range->last));
+        RANGES_FOREACH (range, &expr->set)
+            symbols_add(&reads, symbol_of(range->first), symbol_of(range->last));
     } else if (expr->kind == EXPR_JSON) {
         for (const char *first = "{[\"-0123456789tfn"; *first; first++)
             symbols_add(&reads, (uint32_t)*first, (uint32_t)*first);

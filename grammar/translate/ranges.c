@@ -14,15 +14,15 @@ void ranges_add(struct ranges *set, uint32_t first, uint32_t last)
 
 void ranges_add_all(struct ranges *set, const struct ranges *other)
 {
-    RANGES_FOREACH(range, other)
-    ranges_add(set, range->first, range->last);
+    RANGES_FOREACH (range, other)
+        ranges_add(set, range->first, range->last);
 }
 
 bool ranges_hold(const struct ranges *set, uint32_t value)
 {
-    RANGES_FOREACH(range, set)
-    if (value >= range->first && value <= range->last)
-        return true;
+    RANGES_FOREACH (range, set)
+        if (value >= range->first && value <= range->last)
+            return true;
     return false;
 }
 
@@ -39,8 +39,7 @@ struct ranges ranges_invert(const struct ranges *set, uint32_t last)
     scratch_append(&sorted.items, scratch_text(&set->items), set->items.size);
     qsort(sorted.items.data, sorted.items.size / sizeof(struct id_range), sizeof(struct id_range),
           range_compare);
-    RANGES_FOREACH(range, &sorted)
-    {
+    RANGES_FOREACH (range, &sorted) {
         if (range->first > next)
             ranges_add(&rest, next, range->first - 1);
         if (range->last >= next)
@@ -58,8 +57,7 @@ void ranges_print_class(struct bytes *out, const struct ranges *set)
     ranges_add(&outside, FIRST_SURROGATE, LAST_SURROGATE);
     struct ranges inside = ranges_invert(&outside, LAST_CHARACTER);
     scratch_print(out, "[%s", inside.items.size > 0 ? "" : "^\\s\\S");
-    RANGES_FOREACH(range, &inside)
-    {
+    RANGES_FOREACH (range, &inside) {
         scratch_print(out, "\\x{%x}", range->first);
         if (range->last > range->first)
             scratch_print(out, "-\\x{%x}", range->last);

@@ -52,9 +52,10 @@ static cJSON *stops_read(const cJSON *format, const struct tag_ends *ends)
     strings_add(stops, member_list(format, "excludes", false));
     strings_add(stops, ends->strings);
     const struct vocab *vocab = translation_request()->vocab;
-    RANGES_FOREACH(range, &ends->tokens)
-    if (vocab->tokens[range->first].decodes_to_name)
-        doc_put(stops, NULL,
+    RANGES_FOREACH (range, &ends->tokens)
+        if (vocab->tokens[range->first].decodes_to_name)
+            doc_put(
+                stops, NULL,
                 cJSON_CreateString(scratch_format("%.*s", (int)vocab->tokens[range->first].size - 1,
                                                   vocab_bytes(vocab, range->first) + 1)));
     return stops;

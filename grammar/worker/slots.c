@@ -15,7 +15,7 @@
 
 static uint32_t common_prefix(const uint32_t *a, const uint32_t *b, uint32_t most)
 {
-    uint32_t count = 0;
+    uint32_t count = most > 0 && memcmp(a, b, most * sizeof *a) == 0 ? most : 0;
     while (count < most && a[count] == b[count])
         count++;
     return count;

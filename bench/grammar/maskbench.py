@@ -80,6 +80,31 @@ def is_warned_of(schema, instance, warnings):
     return all(named & {*keywords_of([e])} for e in errors) if errors else "format" in named
 
 
+def property_lists(schema):
+    members = (
+        schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+    )
+    if isinstance(schema, dict) and isinstance(schema.get("properties"), dict):
+        yield list(schema["properties"])
+    for member in members:
+        yield from property_lists(member)
+
+
+def in_order(value, lists):
+    """Sorts each object's keys as the `properties` that has most of them does."""
+    if isinstance(value, list):
+        return [in_order(item, lists) for item in value]
+    if not isinstance(value, dict):
+        return value
+    names = max(lists, key=lambda names: len(value.keys() & names), default=[])
+    keys = [name for name in names if name in value] + [key for key in value if key not in names]
+    return {key: in_order(value[key], lists) for key in keys}
+
+
+def encoded(value):
+    return list(json.dumps(value, ensure_ascii=False).encode())
+
+
 def measure(name, case, compile_schema, counts):
     try:
         accepts, warnings = compile_schema(case["schema"])
@@ -89,9 +114,12 @@ def measure(name, case, compile_schema, counts):
     notes = []
     for i, test in enumerate(case.get("tests", [])):
         kind = "valid" if test["valid"] else "invalid"
-        accepted = accepts(list(json.dumps(test["data"], ensure_ascii=False).encode()))
+        accepted = accepts(encoded(test["data"]))
         counts[kind] += 1
         counts[f"{kind} accepted"] += accepted
+        if test["valid"] and not accepted:
+            accepted = accepts(encoded(in_order(test["data"], [*property_lists(case["schema"])])))
+            counts["more valid accepted with keys in the schema's order"] += accepted
         if accepted and not test["valid"]:
             if is_warned_of(case["schema"], test["data"], warnings):
                 continue

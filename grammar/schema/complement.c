@@ -154,7 +154,9 @@ const char *pattern_complement(const char *pattern)
     const struct automaton *automaton = automaton_of_pattern(pattern);
     if (!automaton)
         return NULL;
-    struct complement *complement = scratch_alloc(sizeof *complement);
+    /* It is large, and a schema may ask for thousands of complements. */
+    static struct complement room;
+    struct complement *complement = memset(&room, 0, sizeof room);
     complement->automaton = automaton;
     complement->count = 1;
     set_add(automaton, &complement->subsets[0], 0, true, false);

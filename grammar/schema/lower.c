@@ -15,6 +15,7 @@
  * them, so keywords keep their order, and what is added comes last. */
 struct lowering {
     enum schema_pass pass;
+    struct lowered_definitions *definitions;
     int depth;
     const char *place;
     const cJSON *schema;
@@ -119,10 +120,33 @@ static void lower_not(struct lowering *node, const cJSON *keyword)
                 "the engine has no keywords for the opposite of its schema");
 }
 
+/* The engine cannot intersect a schema with a reference to one that it is still reading, as in a
+ * recursive union. So the intersection becomes a definition, which holds the reference's target. */
+static const cJSON *lower_narrowed(const struct lowering *node, const cJSON *branch,
+                                   const cJSON *cases)
+{
+    const cJSON *reference = json_get(branch, "$ref");
+    const cJSON *narrowed = schema_all(doc_array(branch, cases, NULL));
+    if (!reference || branch->child->next)
+        return lower(node, &node->known, narrowed);
+    int index = 0;
+    const cJSON *made = node->definitions->narrowed->child;
+    for (; made && !doc_equal(made, narrowed); made = made->next)
+        index++;
+    const char *name = scratch_format("narrowed%d", index);
+    if (!made) {
+        doc_put(node->definitions->narrowed, NULL, narrowed);
+        doc_put(node->definitions->schemas, name,
+                lower(node, NULL, schema_all(doc_array(reference->child->child, cases, NULL))));
+    }
+    return doc_object("$ref", cJSON_CreateString(scratch_format("#/$defs/%s", name)), NULL);
+}
+
 /* Exactly one branch holds if one does, and its instance fits none of the others. */
 static void lower_one_of(struct lowering *node, const cJSON *keyword)
 {
     struct negation all = {0};
+    bool names_properties = false;
     cJSON *branches = doc_array(NULL);
     const cJSON *branch;
     cJSON_ArrayForEach (branch, keyword) {
@@ -133,16 +157,23 @@ static void lower_one_of(struct lowering *node, const cJSON *keyword)
             all.failed = true;
             alone = NULL;
         }
+        struct conjunction own = conjunction_with(NULL, branch);
+        names_properties |= conjunction_get(&own, "properties") != NULL;
         all.partial |= negation.partial;
         doc_put(branches, NULL,
-                schema_is_true(alone) ? branch : schema_all(doc_array(branch, alone, NULL)));
+                schema_is_true(alone) ? lower(node, &node->known, branch)
+                                      : lower_narrowed(node, branch, alone));
     }
     negation_warn(node, keyword, &all);
     if (all.failed)
         add_instead(node, keyword, NULL,
                     "its choices overlap in ways that the engine cannot tell "
                     "apart, so write anyOf");
-    add_keyword(node, "anyOf", lower_members(node, &node->known, branches));
+    /* Branches that only require properties would otherwise move those to the front. */
+    if (names_properties)
+        add_keyword(node, "anyOf", branches);
+    else
+        doc_put(node->more, NULL, doc_object("anyOf", branches, NULL));
 }
 
 static void lower_property_count(struct lowering *node, const cJSON *keyword)
@@ -200,9 +231,30 @@ static bool lower_collection(struct lowering *node, const cJSON *keyword)
     return word_is_among(keyword->string, "minContains maxContains");
 }
 
+/* Whether the references and choices beside a `type` allow no other types. Without that keyword the
+ * engine need not intersect them with it, which it cannot do where they recurse. */
+static bool type_is_implied(const cJSON *schema, const cJSON *type)
+{
+    struct conjunction parts =
+        conjunction_with(NULL, doc_object("$ref", json_get(schema, "$ref"), "allOf",
+                                          json_get(schema, "allOf"), NULL));
+    unsigned types = conjunction_types(&parts);
+    const cJSON *choices = json_get(schema, json_get(schema, "oneOf") ? "oneOf" : "anyOf");
+    unsigned chosen = choices ? 0 : TYPE_ANY;
+    const cJSON *branch;
+    cJSON_ArrayForEach (branch, choices) {
+        parts = conjunction_with(NULL, branch);
+        chosen |= conjunction_types(&parts);
+    }
+    return (types & chosen & ~types_named(type)) == 0;
+}
+
 static void lower_keyword(struct lowering *node, const cJSON *keyword)
 {
     const char *key = keyword->string;
+    if (keyword_is(keyword, "type") && node->pass > PASS_PLAIN &&
+        type_is_implied(node->schema, keyword))
+        return;
     if (word_is_among(key, "properties prefixItems"))
         add_keyword(node, key, lower_members(node, NULL, keyword));
     else if (word_is_among(key, "additionalProperties items"))
@@ -229,6 +281,7 @@ static const cJSON *lower(const struct lowering *outer, const struct conjunction
     if (!cJSON_IsObject(schema))
         return schema;
     struct lowering node = {.pass = outer->pass,
+                            .definitions = outer->definitions,
                             .depth = outer->depth + 1,
                             .place = schema->valuestring ? schema->valuestring : outer->place,
                             .schema = schema,
@@ -258,7 +311,9 @@ static const cJSON *lower(const struct lowering *outer, const struct conjunction
                             : node.result;
 }
 
-const cJSON *schema_lower(const cJSON *schema, enum schema_pass pass)
+const cJSON *schema_lower(const cJSON *schema, enum schema_pass pass,
+                          struct lowered_definitions *definitions)
 {
-    return lower(&(struct lowering){.pass = pass, .place = "#"}, NULL, schema);
+    return lower(&(struct lowering){.pass = pass, .definitions = definitions, .place = "#"}, NULL,
+                 schema);
 }

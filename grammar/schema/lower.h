@@ -4,6 +4,13 @@
 
 #include "grammar/schema/canonical.h"
 
-const cJSON *schema_lower(const cJSON *schema, enum schema_pass pass);
+/* Start each member empty. */
+struct lowered_definitions {
+    cJSON *schemas;  /* the object $defs, to which lowering may add */
+    cJSON *narrowed; /* an array of the canonical schemas that it has added */
+};
+
+const cJSON *schema_lower(const cJSON *schema, enum schema_pass pass,
+                          struct lowered_definitions *definitions);
 
 #endif

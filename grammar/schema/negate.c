@@ -6,7 +6,6 @@
 
 #define MAX_CASES 256
 #define MAX_STEPS 20000
-#define MAX_DEPTH 12
 
 /* The cases found so far for one schema. */
 struct case_list {
@@ -231,6 +230,14 @@ static void add_outside_schema(struct case_list *list, const cJSON *schema)
     CONJUNCTS_FOREACH (known, list->known)
         if (doc_equal(known, schema))
             return;
+    /* The opposite of a recursive schema has no end. */
+    for (int depth = 0; depth < list->depth; depth++) {
+        if (list->negation->open[depth] == schema->child) {
+            list->negation->partial = true;
+            return;
+        }
+    }
+    list->negation->open[list->depth] = schema->child;
     const cJSON *keyword;
     cJSON_ArrayForEach (keyword, schema) {
         if (word_is_among(keyword->string, "properties patternProperties additionalProperties"))
@@ -260,9 +267,10 @@ static const cJSON *negate_one(struct negation *negation, const struct conjuncti
         both = conjunction_with(&both, schema);
     if (schemas->is_false || conjunction_is_empty(&both))
         return doc_array(cJSON_CreateTrue(), NULL);
-    negation->failed |= ++negation->steps > MAX_STEPS;
-    negation->partial |= schemas->incomplete || depth > MAX_DEPTH;
-    if (depth <= MAX_DEPTH)
+    /* Half of the memory stays for a lenient pass without negations. */
+    negation->failed |= ++negation->steps > MAX_STEPS || scratch_used_mib() > SCRATCH_LIMIT_MIB / 2;
+    negation->partial |= schemas->incomplete || depth > NEGATION_DEPTH;
+    if (depth <= NEGATION_DEPTH)
         CONJUNCTS_FOREACH (schema, schemas)
             add_outside_schema(&list, schema);
     return list.cases;

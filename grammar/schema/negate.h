@@ -5,10 +5,13 @@
 
 #include "grammar/schema/facts.h"
 
+#define NEGATION_DEPTH 12
+
 struct negation {
     bool partial; /* some instances outside the schemas are in no case */
     bool failed;  /* so many are that the cases are of no use */
     int steps;
+    const cJSON *open[NEGATION_DEPTH + 1]; /* the first keyword of the schema at each depth */
 };
 
 /* An array of cases, for those instances of `known` that fit none of `schemas`. The member

@@ -95,11 +95,12 @@ static const cJSON *options_read(const cJSON *given, uint32_t max_whitespace)
 static const char *schema_write(const cJSON *schema, const cJSON *options, enum schema_pass pass)
 {
     const struct schema_definition *definition = schema_read(schema, pass);
-    cJSON *definitions = doc_object(NULL);
-    const cJSON *root = schema_lower(definition->schema, pass);
+    struct lowered_definitions definitions = {doc_object(NULL), doc_array(NULL)};
+    const cJSON *root = schema_lower(definition->schema, pass, &definitions);
     for (definition = definition->next; definition; definition = definition->next)
-        doc_put(definitions, definition->name, schema_lower(definition->schema, pass));
-    cJSON *document = doc_object("$defs", definitions, OPTIONS, options, NULL);
+        doc_put(definitions.schemas, definition->name,
+                schema_lower(definition->schema, pass, &definitions));
+    cJSON *document = doc_object("$defs", definitions.schemas, OPTIONS, options, NULL);
     const cJSON *keyword;
     cJSON_ArrayForEach (keyword, root)
         doc_put(document, keyword->string, keyword);

@@ -103,13 +103,18 @@ void *scratch_alloc(size_t size)
 {
     current.used += sizeof(struct scratch_block) + size;
     struct scratch_block *block =
-        current.used >> 20 < SCRATCH_LIMIT_MIB ? calloc(1, sizeof *block + size) : NULL;
+        scratch_used_mib() < SCRATCH_LIMIT_MIB ? calloc(1, sizeof *block + size) : NULL;
     if (!block)
         translation_refuse("translating it needs too much memory; the limit is %d MiB",
                            SCRATCH_LIMIT_MIB);
     block->next = current.blocks;
     current.blocks = block;
     return block->data;
+}
+
+size_t scratch_used_mib(void)
+{
+    return current.used >> 20;
 }
 
 struct map scratch_map(size_t capacity)

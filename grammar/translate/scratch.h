@@ -24,6 +24,7 @@ void translation_warn(const char *subject, const char *verdict, const char *plac
 void translation_leave_out(const char *subject, const char *place, const char *reason);
 
 void *scratch_alloc(size_t size); /* zeroed */
+size_t scratch_used_mib(void);
 struct map scratch_map(size_t capacity);
 char *scratch_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

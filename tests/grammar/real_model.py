@@ -42,6 +42,7 @@ def calling(format):
 
 
 def test_outputs_end_and_parse(embedded):
+    torch.set_num_threads(1)
     source = hf.AutoTokenizer.from_pretrained(MODEL)
     model = hf.AutoModelForCausalLM.from_pretrained(MODEL)
     cases = SEEDS * [

@@ -103,6 +103,11 @@ def test_the_other_response_formats(on_bytes):
             [{"kind": "a"}, {}],
             [{"kind": 1}],
         ),
+        (
+            {"oneOf": [{"required": ["b"]}, {"required": ["c"]}], "properties": {"a": {}, "b": {}}},
+            [{"a": 1, "b": 1}],
+            [{"a": 1}, {"b": 1, "c": 1}],
+        ),
         ({"oneOf": [{"minimum": 1}, {"maximum": 2}]}, [0.5, 3], [1, 1.5, "a"]),
         ({"exclusiveMinimum": 0, "maximum": 0.5}, [0.001, 0.5], [0, 0.0, 0.6]),
         ({"minimum": -1.5, "exclusiveMaximum": -1}, [-1.001], [-1, -1.0]),
@@ -129,6 +134,18 @@ def test_what_is_rewritten_is_exact(on_bytes, schema, valid, invalid):
     c = on_bytes(json_schema=schema)
     assert c.warnings == []
     assert [value for value in valid + invalid if takes(c, compact(value))] == valid
+
+
+def test_a_recursive_union_whose_tags_have_defaults(on_bytes):
+    union = {"type": "object", "oneOf": [{"$ref": "#/$defs/node"}, {"$ref": "#/$defs/leaf"}]}
+    c = on_bytes(
+        json_schema={
+            "$defs": {"node": tagged("a", x=union), "leaf": tagged("b")},
+            "$ref": "#/$defs/node",
+        }
+    )
+    assert takes(c, '{"x":{"kind":"a","x":{"kind":"b"}}}')
+    assert not takes(c, '{"x":{"kind":"a","x":{}}}')
 
 
 def test_of_equal_keys_the_last_counts(on_bytes):

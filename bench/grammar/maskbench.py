@@ -3,7 +3,7 @@
 usage: maskbench.py FOLDER [COUNT [SEED]]
 
 FOLDER is maskbench/data of github.com/guidance-ai/jsonschemabench. The sample is drawn evenly from
-all its files but the handwritten and the synthesized ones. llguidance's own package runs beside lpsd.
+all its files but the handwritten and the synthesized ones. llguidance alone is measured too.
 """
 
 import collections

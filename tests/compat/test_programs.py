@@ -129,3 +129,21 @@ def test_lpsctl(sockets, command, transport):
 def test_lpsctl_watches_the_other_versions_daemon(sockets, command):
     assert RELEASE.program("lpsctl", command, "--socket", sockets[TODAY])
     assert TODAY.program("lpsctl", command, "--socket", sockets[RELEASE])
+
+
+NEW_GRAMMARS = """
+import sys, lpsd
+s = lpsd.connect(sys.argv[1])
+t = s.tokenizer([b"a", b""], eos=1)
+assert s.constraint(t, regex="a").mask() == [1]
+for grammar in ({"choice": ["a"]}, {"regex": "a", "after": [0]}, {"regex": "a", "lenient": True}):
+    try:
+        s.constraint(t, **grammar)
+    except lpsd.Unsupported as error:
+        print(error)
+"""
+
+
+def test_the_released_daemon_refuses_new_grammars_and_settings(sockets):
+    refusals = TODAY.python("-c", NEW_GRAMMARS, sockets[RELEASE]).splitlines()
+    assert ["too old" in refusal for refusal in refusals] == [True] * 3

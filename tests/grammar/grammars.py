@@ -96,7 +96,7 @@ def accepts(constraint, tokens):
 
 def compare_walk(constraint, peer_tokenizer, grammar, eos, rng, steps=60):
     """Holds each mask of a random walk against llguidance's package, and returns their number."""
-    import llguidance  # noqa: PLC0415, as the suites that run beside torch lack it
+    import llguidance  # here, as the suites that run beside torch lack it
 
     ((kind, source),) = grammar.items()
     text = json.dumps(source) if kind == "json_schema" else source

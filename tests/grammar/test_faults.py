@@ -138,7 +138,7 @@ def test_a_timeout_moves_no_constraint(start_daemon, transport, stalled):
 
 
 def test_the_masks_of_a_clients_calls_are_bounded(start_daemon):
-    """A mask has 17.5 kB here. Its process is stopped, so the one call that fits stays in flight."""
+    """A mask has 17.5 kB here. Its process is stopped, so the call that fits stays in flight."""
     daemon = start_daemon("--grammar-mask-ms", 600_000)
     with concurrent.futures.ThreadPoolExecutor() as pool, daemon.connect() as sampler:
         tokenizer = sampler.tokenizer([b"a", b"", *[None] * 140_000], eos=1)

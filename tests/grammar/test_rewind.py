@@ -75,5 +75,5 @@ def test_a_resumed_output_may_hold_an_added_token_as_text(embedded):
     assert (c.accepting, c.position) == (True, 3)
     c.rollback(2)
     assert source.token_to_id("x") in allowed(c.mask())
-    with pytest.raises(lpsd.GrammarError, match="does not allow token .* at position 1"):
+    with pytest.raises(lpsd.GrammarError, match=r"does not allow token .* at position 1"):
         embedded.constraint(tokenizer, regex="a<bc", tokens=ids)

@@ -9,7 +9,7 @@ import jsonschema
 import numpy as np
 import pytest
 from grammars import PERSON, compact, takes
-from vocabularies import BYTE_EOS, BYTES
+from vocabularies import BYTES
 
 import lpsd
 

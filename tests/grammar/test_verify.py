@@ -62,7 +62,7 @@ def logits_after(output):
 
 
 def random_tree(rng, truth, as_chain):
-    """Drafts, their parents, and each position's path. The true path may wind through any of them."""
+    """Drafts, their parents, and each position's path. The true path may take any of them."""
     drafts, parents, paths = [], [], [[]]
     for _ in range(7):
         parent = (

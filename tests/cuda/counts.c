@@ -54,7 +54,7 @@ static const struct cell {
     {"joint, chat", CHAT, PLAIN, LPSD_DRAW_CDF, LPSD_ORDER_JOINT, 50, 0.9, 0, 1, 12, 1},
     {"joint", PROSE, PLAIN, LPSD_DRAW_CDF, LPSD_ORDER_JOINT, 50, 0.9, 0, 1, 13, 2},
     {"race, no filter", FLAT, PLAIN, LPSD_DRAW_RACE, LPSD_ORDER_JOINT, 0, 1, 0, 1, 14, 1},
-    {"race, top-p", PROSE, PLAIN, LPSD_DRAW_RACE, LPSD_ORDER_JOINT, 0, 0.9, 0, 20, 17, 1.3},
+    {"race, top-p", PROSE, PLAIN, LPSD_DRAW_RACE, LPSD_ORDER_JOINT, 0, 0.9, 0, 20, 16, 1.3},
     {"race, joint", PROSE, PLAIN, LPSD_DRAW_RACE, LPSD_ORDER_JOINT, 50, 0.9, 0, 20, 14, 1.3},
 };
 

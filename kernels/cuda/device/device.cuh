@@ -65,6 +65,16 @@ static INLINE float max_or_nan(float a, float b)
 #endif
 }
 
+/* floorf(value) + whole, where that sum lies in [2^23, 2^24), in one instruction at full rate. */
+static INLINE float floor_add(float value, float whole)
+{
+#ifdef __CUDA_ARCH__
+    return __fadd_rd(value, whole);
+#else
+    return floorf(value) + whole;
+#endif
+}
+
 static INLINE void prefetch(const char *address)
 {
 #ifdef __CUDA_ARCH__

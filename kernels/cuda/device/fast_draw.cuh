@@ -70,10 +70,23 @@ static INLINE float unlisted_best(uint32_t level)
     return float_from_key(smaller(level, fast().threshold));
 }
 
-/* Races the tokens that `cut` keeps and the list does not hold. */
-static INLINE Runner unlisted_race(Runner best, uint64_t cut)
+/* Races a race group's tokens that `cut` keeps and the list does not hold, on half a warp. */
+static INLINE Runner race_group_open(Runner best, uint32_t group, float bound, uint64_t cut)
 {
-    constexpr uint32_t LANES = RACE_GROUP / GROUP;
+    FastShared &s = fast();
+    uint32_t first = group * RACE_GROUP + lane() % (WARP / 2) * GROUP;
+    if (!may_lead(&s.race, unlisted_best(s.found.maxima[first / SEGMENT]), bound, &s.lead))
+        return best;
+    float values[GROUP];
+    fast_group_read(values, FastReader(), first);
+    group_cut(values, (int32_t)first, cut);
+    group_allow(values, ~group_reaching(values, float_from_key(s.threshold)));
+    return group_race(best, values, (int32_t)first, bound);
+}
+
+/* Queues the race groups that could beat the list's winner. */
+static INLINE void race_groups_queue(uint64_t cut)
+{
     FastShared &s = fast();
     __syncthreads();
     NO_UNROLL
@@ -84,18 +97,30 @@ static INLINE Runner unlisted_race(Runner best, uint64_t cut)
             s.race_groups[atomicAdd(&s.queued, 1)] = (uint16_t)group;
     }
     __syncthreads();
+}
+
+/* The warps take the queued groups two at a time. Each lane watches one, so that a group is passed
+ * over once the lead has risen above its bound. */
+static INLINE Runner unlisted_race(Runner best, uint64_t cut)
+{
+    FastShared &s = fast();
+    race_groups_queue(cut);
     NO_UNROLL
-    for (uint32_t at = threadIdx.x; at < s.queued * LANES; at += blockDim.x) {
-        uint32_t group = s.race_groups[at / LANES];
-        uint32_t first = group * RACE_GROUP + at % LANES * GROUP;
-        float bound = race_group_bound(&s.race, group);
-        if (!may_lead(&s.race, unlisted_best(s.found.maxima[first / SEGMENT]), bound, &s.lead))
-            continue;
-        float values[GROUP];
-        fast_group_read(values, FastReader(), first);
-        group_cut(values, (int32_t)first, cut);
-        group_allow(values, ~group_reaching(values, float_from_key(s.threshold)));
-        best = group_race(best, values, (int32_t)first, bound);
+    for (uint32_t base = threadIdx.x / WARP * 2; base < s.queued; base += blockDim.x) {
+        uint32_t at = base + lane() / 2 * (blockDim.x / WARP * 2) + lane() % 2;
+        uint32_t own = s.race_groups[at < s.queued ? at : base];
+        float value = at < s.queued ? unlisted_best(highest(race_group_maxima(s, own))) : -INFINITY;
+        float own_bound = race_group_bound(&s.race, own);
+        uint32_t wanted = ALL_LANES;
+        while ((wanted &= __ballot_sync(ALL_LANES, may_lead(&s.race, value, own_bound, &s.lead)))) {
+            uint32_t rest = wanted & (wanted - 1);
+            uint32_t source = lowest_bit(lane() < WARP / 2 || !rest ? wanted : rest);
+            uint32_t group = __shfl_sync(ALL_LANES, own, source);
+            float bound = float_from_bits(__shfl_sync(ALL_LANES, float_bits(own_bound), source));
+            if (lane() < WARP / 2 || rest)
+                best = race_group_open(best, group, bound, cut);
+            wanted = rest & (rest - 1);
+        }
     }
     return best;
 }
@@ -104,7 +129,6 @@ static INLINE Runner unlisted_race(Runner best, uint64_t cut)
 NOINLINE uint64_t fast_race(uint64_t cut)
 {
     FastShared &s = fast();
-    __syncthreads();
     if (threadIdx.x == 0) {
         s.lead = LEVEL_BANNED;
         s.queued = 0;
@@ -127,18 +151,27 @@ NOINLINE uint64_t fast_race(uint64_t cut)
 
 /* ---- The cdf draw ---- */
 
+NOINLINE uint64_t draw_amount(uint64_t key)
+{
+    const FastShared &s = fast();
+    float scale = weigher_make(0, s.filters.draw_temperature, false).scale;
+    return key_amount({s.scale.best, scale}, key);
+}
+
 /* Sorts the first `kept` candidates again, by id, which is the order of the draw. */
 static INLINE uint32_t cdf_draw(uint32_t kept)
 {
     FastShared &s = fast();
     const Ranking ranking = ranked();
-    LogitScale scale = s.scale;
-    if (s.filters.draw_temperature != s.filters.filter_temperature)
-        scale.scale = weigher_make(scale.best, s.filters.draw_temperature, false).scale;
     const uint32_t spare = ranking.count - ranking.begin;
     NO_UNROLL
-    for (uint32_t i = threadIdx.x; i < kept; i += blockDim.x)
-        s.entries[spare + i] = {ranking[i].key & ID_MASK, key_amount(scale, ranking[i].key)};
+    for (uint32_t i = threadIdx.x; i < kept; i += blockDim.x) {
+        const Entry entry = ranking[i];
+        uint64_t amount = entry.amount - (i > 0 ? ranking[i - 1].amount : 0);
+        if (s.filters.draw_temperature != s.filters.filter_temperature)
+            amount = draw_amount(entry.key);
+        s.entries[spare + i] = {entry.key & ID_MASK, amount};
+    }
     entries_sort(spare, ranking.begin, kept);
     const Ranking by_id = {sorted_at(spare, ranking.begin, kept), kept};
     uint64_t target = draw_target(s.random, by_id.weight(kept));
@@ -208,7 +241,7 @@ static INLINE uint64_t bounded_settle(uint64_t cut, WeightPair unlisted)
         uint64_t chosen = row_races() ? fast_race(cut) : cut;
         if (chosen == 0 || chosen >= larger(sure, listed_from()))
             return chosen;
-        WeightPair weights = row_weigh(row_races() ? chosen : level_cut(LEVEL_BAD));
+        WeightPair weights = row_weigh(row_races() ? chosen : KEY_NONE);
         if (row_races() && top_p_keeps(chosen, weights))
             return chosen;
         sure = top_p_cut(weights.first);
@@ -225,7 +258,7 @@ static INLINE bool head_list()
 {
     FastShared &s = fast();
     const filter_plan &filters = s.filters;
-    uint32_t level = warp_max(lane() < s.blocks ? crew_block(lane()).best : 0);
+    uint32_t level = warp_max(crew_block(lane() & (s.blocks - 1)).best);
     if (level == LEVEL_BAD || level == LEVEL_BANNED)
         return false;
     const float best = float_from_key(level);

@@ -173,8 +173,8 @@ static INLINE void randomness_open(uint64_t offset)
 }
 
 /* Opens this block's position of those from `first` on. False if the fast path cannot serve it. */
-static INLINE bool fast_open(const fast_call *call, uint32_t positions, uint32_t output,
-                             uint32_t first, uint32_t *scratch)
+static INLINE bool fast_open(const fast_call *call, uint32_t positions, uint32_t launch_index,
+                             uint32_t output, uint32_t first, uint32_t *scratch)
 {
     FastShared &s = fast();
     const uint32_t own = positions > 1 ? Cluster::block_rank() : 0;
@@ -199,6 +199,7 @@ static INLINE bool fast_open(const fast_call *call, uint32_t positions, uint32_t
     if (threadIdx.x == blockDim.x - WARP) {
         s.blocks = positions > 1 ? 1 : cluster_blocks();
         s.rank = Cluster::block_rank() - own;
+        s.index = launch_index;
         s.position = position;
         s.marks = nullptr;
         s.draft = NO_DRAFT;

@@ -43,6 +43,11 @@ struct FastReader {
             reinterpret_cast<const uint4 *>(in_global(logits)) + group * (WIDE ? 2 : 1);
         return {{vectors[0], WIDE ? vectors[1] : uint4{}}, {}};
     }
+
+    INLINE Fetched fetch_any(uint32_t group) const
+    {
+        return type == LPSD_F32 ? fetch<true>(group) : fetch<false>(group);
+    }
 };
 
 template <uint32_t TYPE> static INLINE void fetched_widen(float *values, const Fetched &fetched)
@@ -214,13 +219,11 @@ static INLINE void maxima_find()
 
 /* ---- Later reads ---- */
 
-/* A group's values as the filters see them. */
-static INLINE void fast_group_read(float *values, const FastReader &reader, uint32_t first)
+/* The low bits of `allowed` and `marked` are the group's. */
+static INLINE void fast_group_decode(float *values, const FastReader &reader,
+                                     const Fetched &fetched, uint32_t first, uint32_t allowed,
+                                     uint32_t marked)
 {
-    Fetched fetched = reader.type == LPSD_F32 ? reader.fetch<true>(first / GROUP)
-                                              : reader.fetch<false>(first / GROUP);
-    uint32_t allowed = reader.allowed(first / SEGMENT) >> first % SEGMENT & GROUP_BITS;
-    uint32_t marked = reader.marked(first / SEGMENT) >> first % SEGMENT & allowed;
     if (reader.type == LPSD_BF16)
         fetched_widen<LPSD_BF16>(values, fetched);
     else if (reader.type == LPSD_F32)
@@ -229,35 +232,59 @@ static INLINE void fast_group_read(float *values, const FastReader &reader, uint
         fetched_widen<LPSD_F16>(values, fetched);
     group_allow(values, allowed);
     NO_UNROLL
-    for (; marked; marked &= marked - 1) {
+    for (marked &= allowed & GROUP_BITS; marked; marked &= marked - 1) {
         uint32_t place = lowest_bit(marked);
         group_set(values, place, value_penalize(group_get(values, place), first + place));
     }
 }
 
+/* A group's values as the filters see them. */
+static INLINE void fast_group_read(float *values, const FastReader &reader, uint32_t first)
+{
+    const Fetched fetched = reader.fetch_any(first / GROUP);
+    fast_group_decode(values, reader, fetched, first,
+                      reader.allowed(first / SEGMENT) >> first % SEGMENT,
+                      reader.marked(first / SEGMENT) >> first % SEGMENT);
+}
+
+static INLINE uint64_t group_weigh(const float *values, LogitScale scale)
+{
+    uint64_t sum = 0;
+    UNROLL
+    for (uint32_t i = 0; i < GROUP; i++)
+        sum += weight_round(scale(values[i]));
+    return sum;
+}
+
 /* Leaves in each warp's `weights` what its tokens weigh: those that the order's base keeps, and
- * those above its pivot. The base is a cut between two levels. */
+ * those above its pivot. */
 NOINLINE void runs_weigh()
 {
-    const Order &order = fast().order;
+    const Order order = fast().order;
     const FastReader reader;
-    const LogitScale scale = order.scale;
-    const float least = key_value(order.base);
     WeightPair sums = {};
     runs_each([&](uint32_t run) {
+        const uint32_t segment = run * WARP + lane();
+        const uint32_t allowed = reader.allowed(segment);
+        const uint32_t marked = reader.marked(segment);
+        uint32_t first = run * RUN + lane() * GROUP;
+        Fetched next = reader.fetch_any(first / GROUP);
         NO_UNROLL
-        for (uint32_t first = run * RUN + lane() * GROUP; first < (run + 1) * RUN; first += STEP) {
+        for (uint32_t holder = lane() / SEGMENT_LANES; holder < WARP;
+             holder += STEP / SEGMENT, first += STEP) {
             float values[GROUP];
-            fast_group_read(values, reader, first);
-            UNROLL
-            for (uint32_t i = 0; i < GROUP; i++)
-                sums.first += weight_round(scale(values[i] >= least ? values[i] : -INFINITY));
-            if (!(group_max(values) >= key_value(order.pivot)))
-                continue;
-            group_cut(values, (int32_t)first, order.pivot + 1);
-            UNROLL
-            for (uint32_t i = 0; i < GROUP; i++)
-                sums.second += weight_round(scale(values[i]));
+            fast_group_decode(values, reader, next, first,
+                              __shfl_sync(ALL_LANES, allowed, holder) >> first % SEGMENT,
+                              __shfl_sync(ALL_LANES, marked, holder) >> first % SEGMENT);
+            if (holder + STEP / SEGMENT < WARP)
+                next = reader.fetch_any((first + STEP) / GROUP);
+            if (order.base != KEEP_ALL)
+                group_cut(values, (int32_t)first, order.base);
+            sums.first += group_weigh(values, order.scale);
+            if (order.pivot != KEY_NONE && group_max(values) >= key_value(order.pivot)) {
+                group_cut(values, (int32_t)first, order.pivot + 1);
+                sums.second += group_weigh(values, order.scale);
+            }
         }
     });
     sums = {warp_add_wide<64>(sums.first), warp_add_wide<64>(sums.second)};

@@ -43,7 +43,7 @@ struct Order {
     uint32_t outcome;
     LogitScale scale;
     uint64_t base;  /* the cut whose weight is wanted */
-    uint64_t pivot; /* the key above which the weight is wanted too */
+    uint64_t pivot; /* the key above which the weight is wanted too, or KEY_NONE */
 };
 
 /* The ids that a row's penalties count, as in struct row. */
@@ -60,9 +60,9 @@ struct FastShared {
     const uint32_t *mask, *grammar_mask; /* or NULL */
     uint32_t *marks; /* a bit for each penalized token, and then a note for each; or NULL */
     uint32_t limit;
-    uint32_t blocks, rank; /* of the crew */
-    uint32_t position;
-    uint32_t draft; /* or NO_DRAFT */
+    uint32_t blocks, rank;    /* of the crew */
+    uint32_t index, position; /* of the launch's outputs, and of this one */
+    uint32_t draft;           /* or NO_DRAFT */
     History history;
     filter_plan filters;
     uint32_t sought; /* how many of the best tokens to list */
@@ -86,9 +86,9 @@ struct FastShared {
     union {
         struct {
             alignas(16) uint32_t bins[GAP_BINS];
-            uint16_t segments[MAX_CANDIDATES];
+            uint16_t segments[MAX_CANDIDATES]; /* the queue of those to read again */
         } search;
-        uint16_t race_groups[FAST_MAX_VOCAB / RACE_GROUP];
+        uint16_t race_groups[FAST_MAX_VOCAB / RACE_GROUP]; /* likewise */
     };
     union {
         struct {

@@ -190,8 +190,9 @@ extern "C" __global__ void __launch_bounds__(PLAN_MAX_THREADS, 1)
         uint32_t *scratch = reinterpret_cast<uint32_t *>(
             params.scratch + (blockIdx.x >> params.cluster_shift) * params.slot_bytes);
         if (place.fast_positions > 0 && next != FAST_LEFT) {
-            next = fast_run(fast_open(&place.job->fast.call, place.fast_positions, place.output,
-                                      next, scratch));
+            next = fast_run(fast_open(&place.job->fast.call, place.fast_positions, index,
+                                      place.output, next, scratch));
+            index = fast().index;
         } else {
             index = general_run(place.job, place.output, scratch, index);
             next = FAST_DONE;

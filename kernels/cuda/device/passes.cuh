@@ -41,14 +41,20 @@ static INLINE uint64_t token_weigh(float value, uint32_t id, bool residual)
     return residual_share(share_of(weight, shared().pass.proposal.target_unit), proposal_share(id));
 }
 
-/* The weigher for logits, in two registers and with its other cases compiled away. */
+/* weigh_real for WEIGH_LOGITS, bit for bit, in two registers and with no slow conversion. */
 struct LogitScale {
     float best, scale;
 
     INLINE float operator()(float value) const
     {
-        struct weigher weigher = {WEIGH_LOGITS, best, 0, 1, scale, {0, 0}};
-        return weigh_real(&weigher, value);
+        /* The low bits of this sum's mantissa hold the floor of t, plus WEIGHT_BITS. */
+        constexpr float SHIFTER = 0x1.8p23F + WEIGHT_BITS;
+        float t = fminf(fmaxf((value - best) * scale, LOWEST_EXPONENT), 0);
+        float shifted = floor_add(t, SHIFTER);
+        float f = t - (shifted - SHIFTER);
+        float power = fmaf(f, fmaf(f, EXP2_C5, EXP2_C4), EXP2_C3);
+        power = fmaf(f, fmaf(f, fmaf(f, power, EXP2_C2), EXP2_C1), 1);
+        return float_from_bits(float_bits(power) + (float_bits(shifted) << 23));
     }
 };
 

@@ -68,7 +68,7 @@ LANES_INLINE float adaptive_logit(const struct chain *chain, float probability)
 }
 
 /* Mirostat's cut, and adaptive-p's logits. Both need the probability of the token to come. */
-LANES_STEP void stateful_run(struct chain_work *work, struct candidates *c, bool reshape)
+LANES_INLINE void stateful_run(struct chain_work *work, struct candidates *c, bool reshape)
 {
     const struct chain *chain = &work->chain;
     const struct candidate_work *list = &work->candidates;
@@ -106,31 +106,33 @@ LANES_INLINE void tail_make(struct chain_work *work, bool own_logits, float temp
 }
 
 /* Turns `*row` from the head into the tail. What the head kept lies in work->candidates' values and
- * ids, where this lane's entries end at `end`. */
-LANES_STEP void chain_run(struct chain_work *work, lpsd_op op, uint32_t end, struct row *row)
+ * ids, where this lane's entries end at `end`. `c` is room for this lane alone. */
+LANES_STEP void chain_run(struct chain_work *work, lpsd_op op, uint32_t end, struct candidates *c,
+                          struct row *row)
 {
     const struct chain *chain = &work->chain;
     struct candidate_work *list = &work->candidates;
-    struct candidates c = {
+    const struct candidates all = {
         list, end, 0, 0, row_greedy(row) ? 1 : row->temperature, weigher_make(0, 1, false), 0};
+    *c = all;
     EACH_IN_LANE (i, row->probs ? end : 0)
         list->values[i] = (float)natural_log(list->values[i]);
     /* A client that rewrites its row during the call may have left anything in the list. */
-    candidates_keep(&c, by_rank(), value_key(-FLT_MAX), rank_key(FLT_MAX, 0));
-    for (uint32_t i = chain->head_count; i < chain->stage_count && c.count > 0; i++)
-        stage_run(work, (lpsd_stage)chain->stages[i], &c);
+    candidates_keep(c, by_rank(), value_key(-FLT_MAX), rank_key(FLT_MAX, 0));
+    for (uint32_t i = chain->head_count; i < chain->stage_count && c->count > 0; i++)
+        stage_run(work, (lpsd_stage)chain->stages[i], c);
     bool reshape = chain->adaptive && op != LPSD_OP_FILTER;
-    if ((chain->mirostat || chain->adaptive) && c.count > 0)
-        stateful_run(work, &c, reshape);
+    if ((chain->mirostat || chain->adaptive) && c->count > 0)
+        stateful_run(work, c, reshape);
 
     bits_fill(row, work->mask, 0);
-    EACH_IN_LANE (i, c.end) {
+    EACH_IN_LANE (i, c->end) {
         bits_set(row, work->mask, list->ids[i]);
         work->logits[list->ids[i]] = list->values[i];
     }
     lanes_sync();
     if (lane_index() == 0)
-        tail_make(work, !reshape && (row->probs || op == LPSD_OP_FILTER), c.temperature, row);
+        tail_make(work, !reshape && (row->probs || op == LPSD_OP_FILTER), c->temperature, row);
     lanes_sync();
 }
 

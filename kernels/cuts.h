@@ -103,7 +103,7 @@ LANES_STEP void keep_typical(struct candidates *c, float p, uint32_t min_keep)
 
 /* Of the weighed tokens whose probability is at least `p`, gives how many there are and the key of
  * the last. With none, it gives a key that keeps the best and its ties. */
-LANES_STEP uint64_t likely_last(const struct candidates *c, double p, uint32_t *count)
+LANES_INLINE uint64_t likely_last(const struct candidates *c, double p, uint32_t *count)
 {
     struct candidate_work *work = c->work;
     double least = p * (double)c->total;
@@ -163,7 +163,7 @@ LANES_STEP void apply_temperature(struct candidates *c, float temperature, float
 }
 
 /* Zipf's exponent, fitted by least squares to the ratios of neighbours among the best tokens. */
-LANES_STEP double zipf_exponent(const struct candidates *c)
+LANES_INLINE double zipf_exponent(const struct candidates *c)
 {
     struct candidate_work *work = c->work;
     uint32_t count = min_u32(c->count, FEW_BEST);
@@ -182,6 +182,7 @@ LANES_STEP double zipf_exponent(const struct candidates *c)
     }
     lanes_sync();
     double products = 0, squares = 0;
+    LANES_ROLLED
     for (uint32_t i = 1; i < count; i++) {
         double ranks = natural_log((i + 1.0) / i);
         double gap =

@@ -14,6 +14,7 @@
 #define LANES_INLINE static INLINE
 #define LANES_STEP NOINLINE
 #define LANES_HOOK NOINLINE
+#define LANES_ROLLED NO_UNROLL /* before a loop; unrolling would only cost registers */
 
 #define lane_index() (threadIdx.x)
 #define lane_count() (blockDim.x)
@@ -48,6 +49,7 @@ LANES_INLINE void lanes_or_wide(uint64_t *word, uint64_t bits)
 #define LANES_INLINE static inline
 #define LANES_STEP static inline
 #define LANES_HOOK
+#define LANES_ROLLED
 
 #define lane_index() 0U
 #define lane_count() 1U
@@ -70,7 +72,7 @@ static inline void lanes_max(uint32_t *word, uint32_t value)
 #endif
 
 #define EACH_IN_LANE(index, count) \
-    for (uint32_t index = lane_index(); (index) < (count); (index) += lane_count())
+    LANES_ROLLED for (uint32_t index = lane_index(); (index) < (count); (index) += lane_count())
 
 /* Where the lanes combine a number from each. */
 union lanes_cell {

@@ -8,10 +8,13 @@
 #include <stdint.h>
 #include <string.h>
 
+/* An outlined function has so many callers that inlining it would bloat the CUDA kernel. */
 #ifdef __CUDACC__
 #define PORTABLE static __host__ __device__ __forceinline__
+#define PORTABLE_OUTLINED static inline __host__ __device__ __noinline__
 #else
 #define PORTABLE static inline
+#define PORTABLE_OUTLINED static inline
 #endif
 
 /* A client may rewrite its memory at any moment, so a value is read once and the copy checked. */

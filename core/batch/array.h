@@ -80,6 +80,20 @@ PORTABLE char *array_row(const lpsd_array *array, uint64_t row)
     return (char *)array->data + (array->rows == 1 ? 0 : row * array->stride);
 }
 
+PORTABLE_OUTLINED int64_t array_load_integer(const lpsd_array *array, uint32_t row, uint32_t col)
+{
+    return integer_at(array_row(array, row), array->type, col);
+}
+
+PORTABLE_OUTLINED float array_load_real(const lpsd_array *array, uint32_t row)
+{
+    if (array->place != LPSD_VALUE)
+        return real_at(array_row(array, row), array->type, 0);
+    if (array->type == LPSD_F64)
+        return (float)array->real;
+    return array->type == LPSD_U64 ? (float)(uint64_t)array->integer : (float)array->integer;
+}
+
 /* For seeds and the like, which wrap. */
 PORTABLE uint64_t array_bits(const lpsd_array *array, uint32_t row, uint32_t col, uint64_t absent)
 {
@@ -87,7 +101,7 @@ PORTABLE uint64_t array_bits(const lpsd_array *array, uint32_t row, uint32_t col
         return absent;
     if (array->place == LPSD_VALUE)
         return (uint64_t)array->integer;
-    return (uint64_t)integer_at(array_row(array, row), array->type, col);
+    return (uint64_t)array_load_integer(array, row, col);
 }
 
 /* For counts and indices, which saturate. */
@@ -101,13 +115,7 @@ PORTABLE int64_t array_integer(const lpsd_array *array, uint32_t row, uint32_t c
 
 PORTABLE float array_real(const lpsd_array *array, uint32_t row, float absent)
 {
-    if (array->place == LPSD_ABSENT)
-        return absent;
-    if (array->place != LPSD_VALUE)
-        return real_at(array_row(array, row), array->type, 0);
-    if (array->type == LPSD_F64)
-        return (float)array->real;
-    return array->type == LPSD_U64 ? (float)(uint64_t)array->integer : (float)array->integer;
+    return array_present(array) ? array_load_real(array, row) : absent;
 }
 
 /* A store to an absent result does nothing. */

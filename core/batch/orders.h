@@ -16,22 +16,23 @@ enum {
  * it measures all that is allowed, and prefixes of one ranking may be cut in any order. */
 PORTABLE lpsd_stage order_stage(uint32_t order, uint32_t position)
 {
-#define S(NAME) LPSD_STAGE_##NAME
-#define TEMPERATURE_FIRST(A, B, C)                                                \
-    {                                                                             \
-        S(TEMPERATURE), S(TOP_N_SIGMA), S(TOP_H), S(A), S(B), S(C), S(TYPICAL_P), \
-            S(EPSILON_CUTOFF), S(ETA_CUTOFF), S(XTC)                              \
-    }
-    const uint8_t stages[][ORDER_STAGES] = {
-        TEMPERATURE_FIRST(TOP_P, TOP_K, MIN_P), /* JOINT */
-        TEMPERATURE_FIRST(TOP_K, TOP_P, MIN_P), /* HF */
-        TEMPERATURE_FIRST(MIN_P, TOP_K, TOP_P), /* VLLM */
-        {S(TOP_N_SIGMA), S(TOP_H), S(TOP_K), S(TYPICAL_P), S(TOP_P), S(MIN_P), S(EPSILON_CUTOFF),
-         S(ETA_CUTOFF), S(XTC), S(TEMPERATURE)}, /* LLAMACPP */
-    };
+/* Four bits hold a stage. A table would need a stack on the GPU. */
+#define S(place, NAME) ((uint64_t)LPSD_STAGE_##NAME << 4 * (place))
+#define TEMPERATURE_FIRST(A, B, C)                                                       \
+    (S(0, TEMPERATURE) | S(1, TOP_N_SIGMA) | S(2, TOP_H) | S(3, A) | S(4, B) | S(5, C) | \
+     S(6, TYPICAL_P) | S(7, EPSILON_CUTOFF) | S(8, ETA_CUTOFF) | S(9, XTC))
+    uint64_t stages = S(0, TOP_N_SIGMA) | S(1, TOP_H) | S(2, TOP_K) | S(3, TYPICAL_P) |
+                      S(4, TOP_P) | S(5, MIN_P) | S(6, EPSILON_CUTOFF) | S(7, ETA_CUTOFF) |
+                      S(8, XTC) | S(9, TEMPERATURE); /* LLAMACPP */
+    if (order == LPSD_ORDER_JOINT)
+        stages = TEMPERATURE_FIRST(TOP_P, TOP_K, MIN_P);
+    else if (order == LPSD_ORDER_HF)
+        stages = TEMPERATURE_FIRST(TOP_K, TOP_P, MIN_P);
+    else if (order == LPSD_ORDER_VLLM)
+        stages = TEMPERATURE_FIRST(MIN_P, TOP_K, TOP_P);
 #undef TEMPERATURE_FIRST
 #undef S
-    return (lpsd_stage)stages[order][position];
+    return (lpsd_stage)(stages >> 4 * position & 0xF);
 }
 
 #endif

@@ -30,7 +30,7 @@ static lpsd_status open_chain(struct cpu_worker *worker, const struct task *task
     work->candidates.ids = worker->ids;
     work->candidates.back_end = worker->ops;
     work->candidates.bins = worker->bins;
-    chain_run(work, task->op, count, row);
+    chain_run(work, task->op, count, &(struct candidates){0}, row);
     return load_adjusted(worker, task, row);
 }
 

@@ -24,9 +24,9 @@ CUDA_OUT := $(BUILD)/cuda
 CUDA_KERNEL := kernels/cuda/device/kernel.cu
 CUDA_IMAGE := $(and $(NVCC),$(CUDA_INCLUDE),$(CUDA_OUT)/kernel.fatbin)
 
-# Machine code for those of CUDA_ARCHS that this nvcc knows. Other GPUs compile the PTX, and sm_90's
-# is there so that later ones keep clusters.
-CUDA_ARCHS ?= 80 89 90 100 120
+# Machine code for those of CUDA_ARCHS that this nvcc knows; sm_80's serves sm_86 and sm_89 too.
+# Other GPUs compile the PTX, and sm_90's is there so that later ones keep clusters.
+CUDA_ARCHS ?= 80 90 100 120
 CUDA_PTX_ARCHS ?= 75 90
 NVCC_FLAGS := -std=c++17 -O3 -I. -Iinclude -fmad=false $(NVCCFLAGS)
 

@@ -12,7 +12,7 @@
 #define PLAN_KERNEL_NAME "lpsd_run_tasks"
 
 #define PLAN_MAX_JOBS 64
-#define PLAN_MAX_THREADS 768    /* leaves each thread the 80 registers that it needs */
+#define PLAN_MAX_THREADS 640    /* leaves each thread the 96 registers that it needs */
 #define PLAN_MAX_CLUSTER 8      /* the largest that every GPU with clusters must support */
 #define PLAN_SHARED_BYTES 49152 /* dynamic; 48 KiB is the most that needs no opt-in */
 #define PLAN_MAX_SCRATCH ((size_t)256 << 20)
@@ -94,6 +94,7 @@ struct launch_plan {
 void plan_make(struct launch_plan *plan, const struct plan_device *device,
                const struct plan_job *jobs, uint32_t job_count);
 
+#define PLAN_LANE_WORDS 16
 #define PLAN_BITMAPS 3
 #define PLAN_BITMAP_WORDS(vocab) (((vocab) + 31) / 32)
 
@@ -103,6 +104,7 @@ struct plan_scratch {
     size_t rules; /* two bitmaps */
     size_t terms; /* a bitmap, and two words for each token */
     size_t chain; /* a bitmap, and nine words for each token */
+    size_t lanes; /* PLAN_LANE_WORDS for each thread that runs a chain */
     size_t end;
     size_t bitmap, tokens; /* the room for each in those three parts, which keeps them aligned */
 };
@@ -124,7 +126,8 @@ PORTABLE struct plan_scratch plan_scratch_of(const struct task *task)
     at.rules = marked ? PLAN_BITMAPS * at.bitmap + at.tokens : 0;
     at.terms = at.rules + (task_has_rules(task) ? 2 * at.bitmap : 0);
     at.chain = at.terms + (task_has_terms(task) ? at.bitmap + 2 * at.tokens : 0);
-    at.end = at.chain + (task_has_chains(task) ? at.bitmap + 9 * at.tokens : 0);
+    at.lanes = at.chain + (task_has_chains(task) ? at.bitmap + 9 * at.tokens : 0);
+    at.end = at.lanes + (task_has_chains(task) ? PLAN_LANE_WORDS * PLAN_MAX_THREADS : 0);
     return at;
 }
 

@@ -39,7 +39,11 @@ NOINLINE void tail_open()
         list.ids[end] = id;
         end += blockDim.x;
     });
-    chain_run(&s.chain, s.task.op, end, &s.pass.row);
+    /* The kernel has no stack, so each thread's state lies in the scratch. */
+    uint32_t *room = s.pass.scratch + plan_scratch_of(&s.task).lanes;
+    static_assert(sizeof(candidates) <= PLAN_LANE_WORDS * sizeof *room, "the plan is too small");
+    chain_run(&s.chain, s.task.op, end, reinterpret_cast<candidates *>(room) + threadIdx.x,
+              &s.pass.row);
     once([&] { s.filters = filter_plan_of(&s.pass.row); });
 }
 

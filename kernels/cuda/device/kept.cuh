@@ -13,29 +13,32 @@ static INLINE uint32_t view_groups()
     return (view.limit + view.skew + GROUP - 1) / GROUP;
 }
 
-/* Reads the view's `index`th group, with -inf for what is not kept. False if that is all of it. */
-NOINLINE bool kept_read(uint32_t index, float *values)
+struct GroupValues {
+    float values[GROUP];
+};
+
+/* The group that begins at id `first`, with -inf for what is not kept. */
+NOINLINE GroupValues kept_read(int32_t first)
 {
-    const Shared &s = shared();
-    if (!tile_reaches(index / (s.pass.view.tile_steps * WARP), s.cut))
-        return false;
-    int32_t first = (int32_t)(index * GROUP - s.pass.view.skew);
-    group_read(values, reader_make(), first);
-    group_cut(values, first, s.cut);
-    return true;
+    GroupValues group;
+    group_read(group.values, reader_make(), first);
+    group_cut(group.values, first, shared().cut);
+    return group;
 }
 
 /* Calls f(value, id) for the kept tokens of every `step`th group from `begin` up to `end`. */
 template <class F> static INLINE void kept_visit(uint32_t begin, uint32_t end, uint32_t step, F f)
 {
+    const Shared &s = shared();
+    NO_UNROLL
     for (uint32_t index = begin; index < end; index += step) {
-        float values[GROUP];
-        if (!kept_read(index, values))
+        if (!tile_reaches(index / (s.pass.view.tile_steps * WARP), s.cut))
             continue;
+        const uint32_t first = index * GROUP - s.pass.view.skew;
+        const GroupValues group = kept_read((int32_t)first);
         NO_UNROLL
-        for (uint32_t i = 0; i < GROUP; i++)
-            if (values[i] > -INFINITY)
-                f(values[i], index * GROUP + i - shared().pass.view.skew);
+        for (uint32_t rest = group_reaching(group.values, -FLT_MAX); rest; rest &= rest - 1)
+            f(group_get(group.values, lowest_bit(rest)), first + lowest_bit(rest));
     }
 }
 

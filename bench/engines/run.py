@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import launch  # type: ignore[import-not-found]
+import launch
 import numpy as np
-from daemons import Daemon  # type: ignore[import-not-found]
+from daemons import Daemon
 
 BATCHES = 1, 32
 ROUNDS, STEPS = 3, 12

@@ -13,7 +13,7 @@ import lpsd
 from .._arguments import ARGUMENTS, LISTS, VALUES
 from .._arrays import NDArray
 from . import extras
-from .tables import Table, upload
+from .tables import Table, as_argument, upload
 
 RAW, MASKED, SCALED, PROCESSED = ARGUMENTS["logprobs_mode"].choices.values()
 MOST_LOGPROBS = 1024
@@ -107,8 +107,9 @@ class Requests:
         self.records = np.full(slots, _OFF)
         self._bits = self.records.view(np.int64).reshape(slots, -1)
         self._shared = sampler.empty(self._bits.shape, torch.int64, device)
+        typed = {int: self._shared, float: self._shared.view(torch.float64)}
         self._columns = {
-            name: self._shared.view(torch.float64 if type(off) is float else torch.int64)[:, index]
+            name: as_argument(typed[type(off)][:, index])
             for index, (name, off) in enumerate(_COLUMNS.items())
         }
         self._lists = [_List(name, sampler, device) for name in _LISTS]

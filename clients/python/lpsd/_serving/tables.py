@@ -17,6 +17,11 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
+def as_argument(tensor: torch.Tensor) -> Any:
+    """The same memory in the form that a prepared call reads fastest."""
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
 class Table:
     """Rows as wide as the longest so far. The sampler reads `array` in place."""
 

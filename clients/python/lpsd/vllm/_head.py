@@ -58,6 +58,8 @@ def write_logits_in_place(runner: Any, sampler: lpsd.Sampler) -> None:
         if len(hidden_states) > most_rows:
             return compute_logits(hidden_states, *args, **kwargs)
         with _Redirect(memory, len(hidden_states), vocab):
-            return compute_logits(hidden_states, *args, **kwargs)
+            logits = compute_logits(hidden_states, *args, **kwargs)
+        sampler.announce()  # the daemon then wakes while vLLM makes its way to the sampler
+        return logits
 
     runner.model.compute_logits = compute_logits_in_place

@@ -19,6 +19,7 @@ _BATCH_FIELDS = """req_ids num_reqs idx_mapping idx_mapping_np expanded_idx_mapp
 
 def hook_validation() -> None:
     """Has the front end refuse a request whose extra arguments lpsd would not apply."""
+    from vllm.exceptions import VLLMValidationError
     from vllm.sampling_params import SamplingParams
 
     from . import _requests
@@ -37,11 +38,15 @@ def hook_validation() -> None:
         tokenizer: Any,
     ) -> None:
         verify(params, model_config, speculative_config, structured_outputs_config, tokenizer)
-        if named := extras.named_in(params.extra_args):
-            if obstacle := _requests.obstacle(params, speculative_config is not None):
-                raise ValueError(f"{next(iter(named))} does not work with {obstacle}")
+        if not (named := extras.named_in(params.extra_args)):
+            return
+        if obstacle := _requests.obstacle(params, speculative_config is not None):
+            raise VLLMValidationError(f"{next(iter(named))} does not work with {obstacle}")
+        try:
             params.extra_args = extras.with_breaker_ids(params.extra_args, tokenizer)
             extras.checked(params.extra_args, model_config.get_vocab_size())
+        except ValueError as error:
+            raise VLLMValidationError(str(error)) from error
 
     SamplingParams.verify = verify_extras
 

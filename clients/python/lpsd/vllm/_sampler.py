@@ -15,6 +15,7 @@ from .._arrays import NDArray
 from .._serving.engine import Engine
 from .._serving.logprobs import empty_results, named_ids
 from .._serving.requests import Requests, keeps_state, reads_history
+from .._serving.tables import as_argument
 from . import _logprobs, _requests
 from ._handover import hand_over
 
@@ -45,8 +46,10 @@ class _Plan:
     top: int | None
     # Whether nothing but the draw reads the logits.
     only_draws: bool
-    ones: torch.Tensor
-    zeros: torch.Tensor
+    # The tokens that a decoding step keeps and rejects.
+    counts: tuple[torch.Tensor, torch.Tensor]
+    # On the CPU, one array takes every step's tokens. A GPU's are copied out during the next step.
+    tokens: tuple[torch.Tensor, NDArray] | None
 
 
 class Sampler:
@@ -57,6 +60,7 @@ class Sampler:
         self.lpsd, draw = engine.open(self.device)
         self.connected = self.lpsd._connected
         self._module = sys.modules[type(self.stock).__module__]
+        self.make_output = self._module.SamplerOutput
         self._config, self._vocab = runner.vllm_config, runner.vocab_size
         self._apply_bitmask = runner.structured_outputs_worker.apply_grammar_bitmask
         self._mask_stride = runner.structured_outputs_worker.mask_stride
@@ -73,7 +77,7 @@ class Sampler:
 
         self._ones = torch.ones(slots, dtype=torch.int32, device=self.device)
         self._zeros = torch.zeros_like(self._ones)
-        self.status = torch.empty_like(self._ones)
+        self._status = as_argument(torch.empty_like(self._ones))
         # vLLM cannot fail one request from its sampler, and gives an empty row token 0 too.
         self.options = {"order": "vllm", "draw": draw, "error_token": 0, "check": False}
         # A batch whose seeds are all 0 passes no column of them.
@@ -114,25 +118,37 @@ class Sampler:
         )
         self._requests.set(req_idx, seed=seed, **arguments, **extras)
 
-    def _plan_for(self, slots: NDArray) -> _Plan:
-        key = slots.tobytes()
-        if self._plan is None or self._plan.slots != key:
-            arguments = self._requests.arguments(slots)
-            handovers = np.flatnonzero(self._handed_over[slots])
-            top = None
-            if "logprobs" in arguments or (len(handovers) and self.stock.get_logprobs_dims(slots)):
-                top = int(self._requests.records["logprobs"][slots].max())
-            only_draws = top is None and not len(handovers) and not self.stock.compute_nans
-            counts = self._ones[: len(slots)], self._zeros[: len(slots)]
-            needs = reads_history(arguments), keeps_state(arguments)
-            self._plan = _Plan(key, arguments, *needs, handovers, top, only_draws, *counts)
+    def _make_plan(self, batch: Any) -> _Plan:
+        slots, count = batch.idx_mapping_np, batch.num_reqs
+        arguments = self._requests.arguments(slots)
+        handovers = np.flatnonzero(self._handed_over[slots])
+        top = None
+        if "logprobs" in arguments or (len(handovers) and self.stock.get_logprobs_dims(slots)):
+            top = int(self._requests.records["logprobs"][slots].max())
+        arguments |= {"slots": as_argument(batch.idx_mapping.clone()), "status": self._status}
+        tokens = torch.empty((count, 1), dtype=torch.int64, device=self.device)
+        return _Plan(
+            slots=slots.tobytes(),
+            arguments=arguments,
+            reads_history=reads_history(arguments),
+            keeps_state=keeps_state(arguments),
+            handovers=handovers,
+            top=top,
+            only_draws=top is None and not len(handovers) and not self.stock.compute_nans,
+            counts=(self._ones[:count], self._zeros[:count]),
+            tokens=(tokens, tokens.numpy()) if tokens.is_cpu else None,
+        )
+
+    def plan_for(self, batch: Any) -> _Plan:
+        if self._plan is None or self._plan.slots != batch.idx_mapping_np.tobytes():
+            self._plan = self._make_plan(batch)
         return self._plan
 
     def note_bitmask(
         self, logits: torch.Tensor, batch: Any, request_ids: list[str], bitmask: NDArray
     ) -> None:
         """Takes the place of apply_grammar_bitmask, and leaves the mask to the draw if it can."""
-        if not self._plan_for(batch.idx_mapping_np).only_draws:
+        if not self.plan_for(batch).only_draws:
             self._apply_bitmask(logits, batch, request_ids, bitmask)
         elif request_ids:
             places = {request_id: place for place, request_id in enumerate(batch.req_ids)}
@@ -141,64 +157,35 @@ class Sampler:
             mask_rows[[places[request_id] for request_id in request_ids]] = own_rows
             self._bitmask = bitmask, mask_rows
 
-    def run(
-        self,
-        call: Callable[..., Any],
-        logits: torch.Tensor,
-        batch: Any,
-        lengths: torch.Tensor,
-        positions: int,
-        **step: Any,
-    ) -> tuple[_Plan, dict[str, Any]]:
-        """Draws up to `positions` tokens for each request, after the first `lengths` of its own."""
-        plan, count = self._plan_for(batch.idx_mapping_np), batch.num_reqs
-        # The tokens are new at each step, since vLLM may copy them out during the next.
-        tokens = torch.empty((count, positions), dtype=torch.int64, device=self.device)
+    def complete_step(self, step: dict[str, Any], plan: _Plan, batch: Any, tokens: Any) -> None:
+        """Adds the arguments that only some steps need to those in `step`."""
         if plan.reads_history:
             step["history"] = _on_device(self.stock.req_states.all_token_ids)
-            step["history_len"] = lengths
+            step["history_len"] = step["offset"]
         if plan.keeps_state:
             step["state"] = step["next_state"] = self._requests.states[batch.idx_mapping]
         if self._bitmask is not None:
             (step["bitmask"], mask_rows), self._bitmask = self._bitmask, None
-            step["mask_rows"] = mask_rows[:, :positions]
+            step["mask_rows"] = mask_rows[:, : tokens.shape[1]]
         if plan.top is not None:
             step |= empty_results(tokens, plan.top)
             step |= named_ids([self._named_ids[slot] for slot in batch.idx_mapping_np], self.device)
-        step["tokens"] = tokens
-        call(
-            count,
-            logits=logits,
-            slots=batch.idx_mapping,
-            offset=lengths,
-            status=self.status,
-            **plan.arguments,
-            **step,
-        )
-        return plan, step
 
-    def finish(
-        self,
-        stock: Callable[[torch.Tensor, Any], Any],
-        logits: torch.Tensor,
-        batch: Any,
-        plan: _Plan,
-        results: dict[str, Any],
-        counts: tuple[torch.Tensor, torch.Tensor],
-    ) -> Any:
-        output = self._module.SamplerOutput(results["tokens"], None, None, *counts)
+    def complete_output(
+        self, output: Any, plan: _Plan, batch: Any, step: dict[str, Any], stock: Callable[..., Any]
+    ) -> None:
+        """Adds all but lpsd's tokens to `output`, from the results in `step` and from `stock`."""
+        logits = step["logits"]
         if plan.keeps_state:
             states, drew = self._requests.states, output.num_sampled[:, None] > 0
-            states[batch.idx_mapping] = results["next_state"].where(drew, states[batch.idx_mapping])
-        if plan.only_draws:
-            return output
+            states[batch.idx_mapping] = step["next_state"].where(drew, states[batch.idx_mapping])
         if self.stock.compute_nans:
             output.num_nans = self._module.get_num_nans(logits)
         if plan.top is not None:
+            results = step | {"tokens": output.sampled_token_ids}
             output.logprobs_tensors = _logprobs.tensors(self.stock, logits, batch, results)
         if len(plan.handovers):
             hand_over(stock, logits, batch, plan.handovers, output)
-        return output
 
     def counts(self, drawn: torch.Tensor, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """The tokens kept and rejected. A request in the middle of its prompt has neither."""
@@ -209,9 +196,17 @@ class Sampler:
         return counts
 
     def __call__(self, logits: torch.Tensor, input_batch: Any) -> Any:
-        batch = input_batch
-        plan, results = self.run(self._sample, logits, batch, batch.seq_lens, 1)
-        counts = plan.ones, plan.zeros
-        if batch.has_prefill:
-            counts = self.counts(plan.ones.clone(), batch)
-        return self.finish(self.stock, logits, batch, plan, results, counts)
+        batch, plan = input_batch, self.plan_for(input_batch)
+        if plan.tokens:
+            tokens, written = plan.tokens
+        else:
+            tokens = written = logits.new_empty((batch.num_reqs, 1), dtype=torch.int64)
+        step = {"logits": logits, "offset": batch.seq_lens, "tokens": written, **plan.arguments}
+        self.complete_step(step, plan, batch, tokens)
+        self._sample(batch.num_reqs, **step)
+
+        counts = self.counts(plan.counts[0].clone(), batch) if batch.has_prefill else plan.counts
+        output = self.make_output(tokens, None, None, *counts)
+        if plan.keeps_state or not plan.only_draws:
+            self.complete_output(output, plan, batch, step, self.stock)
+        return output

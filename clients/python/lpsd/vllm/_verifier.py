@@ -44,17 +44,22 @@ class Verifier:
         )
         bounds = batch.cu_num_logits[: batch.num_reqs + 1]
         accepted = bounds.new_empty(batch.num_reqs)
-        plan, results = sampler.run(
-            self._verify,
-            logits,
-            batch,
-            positions[bounds[:-1]] + 1,
-            self._positions,
-            cu_rows=bounds,
-            draft_tokens=drafts,
-            draft_probs=None if draft_logits is None else self._draft_probs(draft_logits, batch),
-            accepted=accepted,
-        )
+        tokens = bounds.new_empty((batch.num_reqs, self._positions), dtype=torch.int64)
+        plan = sampler.plan_for(batch)
+        step = plan.arguments | {
+            "logits": logits,
+            "offset": positions[bounds[:-1]] + 1,
+            "cu_rows": bounds,
+            "draft_tokens": drafts,
+            "tokens": tokens,
+            "accepted": accepted,
+        }
+        if draft_logits is not None:
+            step["draft_probs"] = self._draft_probs(draft_logits, batch)
+        sampler.complete_step(step, plan, batch, tokens)
+        self._verify(batch.num_reqs, **step)
+
+        output = sampler.make_output(tokens, None, None, *sampler.counts(accepted + 1, batch))
         stock = functools.partial(self.stock, draft_logits=draft_logits)
-        counts = sampler.counts(accepted + 1, batch)
-        return sampler.finish(stock, logits, batch, plan, results, counts)
+        sampler.complete_output(output, plan, batch, step, stock)
+        return output

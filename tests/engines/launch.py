@@ -51,8 +51,12 @@ def _env(sampler):
 
 def vllm_env(runner):
     """`runner` is "cpu", or "cuda" for the CUDA runner's code under Triton's interpreter."""
-    interpreted = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return ({"USE_CPU_RUNNER": "1"} if runner == "cpu" else interpreted) | {
+    # vLLM keeps Triton without a GPU only if the list of devices is empty.
+    by_runner = {
+        "cpu": {"USE_CPU_RUNNER": "1", "TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "-1"},
+        "cuda": {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""},
+    }
+    return by_runner[runner] | {
         "VLLM_TARGET_DEVICE": "cpu",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
@@ -76,7 +80,8 @@ def sglang(sampler, *flags, model=MODEL, env=None):
     defaults = f"""--model-path {model_folder(model)} --chat-template {_site().name}/chat.jinja
         --served-model-name model --dtype float32 --context-length 256 --max-total-tokens 4096
         --device cpu --attention-backend torch_native --disable-radix-cache --skip-server-warmup
-        --sleep-on-idle --sampling-backend {"pytorch" if sampler is None else "lpsd"}"""
+        --sleep-on-idle --mem-fraction-static 0.99
+        --sampling-backend {"pytorch" if sampler is None else "lpsd"}"""
     environment = _env(sampler) | {
         "SGLANG_USE_CPU_ENGINE": "1",
         "SGLANG_HOST_IP": "127.0.0.1",

@@ -11,6 +11,7 @@ os.environ.update(launch.vllm_env("cuda"))
 import numpy as np
 import torch
 import vllm.v1.worker.cpu.shm  # noqa: F401 - it makes the CUDA runner's buffers work on a CPU
+from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.cpu import input_batch as cpu_batch
 from vllm.v1.worker.cpu.sampler import CPUSampler
 from vllm.v1.worker.cpu.states import CPURequestState
@@ -26,6 +27,8 @@ from lpsd.vllm import _hooks
 VOCAB, SLOTS, LENGTH = 96, 16, 64
 CPU = torch.device("cpu")
 torch.compiler.set_stance("force_eager")
+# 0.35's top-k kernel does not run under the interpreter, so the stock sampler uses its other one.
+topk_topp_sampler.HAS_TRITON = False
 
 
 @dataclasses.dataclass

@@ -60,6 +60,10 @@ const cJSON *say_property_names(const struct conjunction *known, const cJSON *sc
             doc_put(named, NULL, cJSON_CreateString(name->string));
         values = named;
     }
+    const cJSON *value;
+    cJSON_ArrayForEach (value, values)
+        if (pattern && pattern_test(pattern->valuestring, json_text(value)) == PATTERN_UNKNOWN)
+            return NULL;
     if (values)
         return names_matching(pattern_of_strings(values_that_fit(&names, values)));
     if (pattern)

@@ -179,6 +179,21 @@ static bool value_may_fit(const struct conjunction *all, const cJSON *value)
     return bounds_allow(all, "minLength", "maxLength", length, length);
 }
 
+/* No string has two of these formats. */
+static bool formats_clash(const struct conjunction *all)
+{
+    const cJSON *first = NULL;
+    CONJUNCTS_FOREACH (schema, all) {
+        const cJSON *format = json_get(schema, "format");
+        if (!word_is_among(json_text(format), "date time date-time duration uuid ipv4 ipv6 email"))
+            continue;
+        if (first && !doc_equal(first, format))
+            return true;
+        first = format;
+    }
+    return false;
+}
+
 static bool prove_empty(const struct conjunction *all, size_t first_choice, int depth, int *steps);
 
 static bool prove_no_object(const struct conjunction *all, int depth, int *steps)
@@ -238,7 +253,8 @@ static bool prove_empty(const struct conjunction *all, size_t first_choice, int 
         return true;
     if (types & TYPE_NUMBER && !numbers_allow(all, -INFINITY, INFINITY))
         types &= ~(unsigned)TYPE_NUMBER;
-    if (types & TYPE_STRING && !bounds_allow(all, "minLength", "maxLength", 0, INFINITY))
+    if (types & TYPE_STRING &&
+        (formats_clash(all) || !bounds_allow(all, "minLength", "maxLength", 0, INFINITY)))
         types &= ~(unsigned)TYPE_STRING;
     if (!(types & ~(unsigned)(TYPE_OBJECT | TYPE_ARRAY)) &&
         (!(types & TYPE_OBJECT) || prove_no_object(all, depth, steps)) &&

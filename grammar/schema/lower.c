@@ -50,8 +50,10 @@ static const cJSON *lower_members(const struct lowering *node, const struct conj
 {
     cJSON *members = cJSON_IsArray(keyword) ? doc_array(NULL) : doc_object(NULL);
     const cJSON *member;
-    cJSON_ArrayForEach (member, keyword)
+    cJSON_ArrayForEach (member, keyword) {
+        node->definitions->bans_keys |= cJSON_IsObject(keyword) && cJSON_IsFalse(member);
         doc_put(members, member->string, lower(node, known, member));
+    }
     return members;
 }
 

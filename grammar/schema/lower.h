@@ -8,6 +8,7 @@
 struct lowered_definitions {
     cJSON *schemas;  /* the object $defs, to which lowering may add */
     cJSON *narrowed; /* an array of the canonical schemas that it has added */
+    bool bans_keys;  /* a property's schema is false */
 };
 
 const cJSON *schema_lower(const cJSON *schema, enum schema_pass pass,

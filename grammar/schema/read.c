@@ -21,6 +21,7 @@ enum draft {
 
 struct schema_reader {
     enum schema_pass pass;
+    const char *tool;
     enum draft draft;
     struct reference_index index;
     struct schema_definition *first;
@@ -228,7 +229,7 @@ static struct schema_definition *definition_add(struct schema_reader *reader,
     struct schema_definition *definition = scratch_alloc(sizeof *definition);
     definition->name = scratch_format("%zu", reader->count++);
     definition->source = source;
-    definition->place = place;
+    definition->place = scratch_format("%.60s%s", reader->tool, place);
     *(reader->last ? &reader->last->next : &reader->first) = definition;
     return reader->last = definition;
 }
@@ -342,17 +343,23 @@ static const cJSON *node_read(struct schema_reader *reader, const cJSON *source,
         if (!keyword || keyword->since > reader->draft || (types && !(types & keyword->types)) ||
             keyword_is_hidden(&node, member))
             continue;
+        /* Some serializers write null for a keyword that is not set. */
+        if (cJSON_IsNull(member) && !keyword_is(member, "const"))
+            continue;
         if (member->type & keyword->values)
             keyword->read(&node, member);
         else
             translation_leave_out(member->string, place, "its value has the wrong type");
     }
-    /* unevaluatedProperties must see the others, so they join its own object where they can. */
+    /* unevaluatedProperties must see the others, so they join its own object. */
     const cJSON *result = node.result;
-    if (node.more->child && !json_get(result, "allOf"))
+    cJSON *parts = (cJSON *)json_get(result, "allOf");
+    if (parts) {
+        cJSON_ArrayForEach (member, node.more)
+            doc_put(parts, NULL, member);
+    } else if (node.more->child) {
         doc_put(node.result, "allOf", node.more);
-    else if (node.more->child)
-        result = schema_all(doc_array(result, schema_all(node.more), NULL));
+    }
     if (json_flag(source, "nullable") && !schema_is_true(result))
         return schema_any(doc_array(result, schema_typed(TYPE_NULL, NULL, NULL), NULL));
     return result;
@@ -368,9 +375,10 @@ static enum draft draft_of(const cJSON *document)
                                        : DRAFT_2020;
 }
 
-const struct schema_definition *schema_read(const cJSON *document, enum schema_pass pass)
+const struct schema_definition *schema_read(const cJSON *document, const char *tool,
+                                            enum schema_pass pass)
 {
-    struct schema_reader reader = {.pass = pass, .draft = draft_of(document)};
+    struct schema_reader reader = {.pass = pass, .tool = tool, .draft = draft_of(document)};
     reader.index = references_index(document, reader.draft == DRAFT_4 ? "id" : "$id");
     struct schema_definition *at =
         definition_add(&reader, (struct reference_target){document, ""}, "#");

@@ -16,7 +16,8 @@ struct schema_definition {
 };
 
 /* Returns the root, which is followed by each schema that a $ref reaches. */
-const struct schema_definition *schema_read(const cJSON *document, enum schema_pass pass);
+const struct schema_definition *schema_read(const cJSON *document, const char *tool,
+                                            enum schema_pass pass);
 
 /* Whether an object has any keyword that can forbid an instance. */
 bool schema_has_keywords(const cJSON *object);

@@ -14,7 +14,8 @@ const cJSON *schema_unwrap(const cJSON *document);
 /* The schema of a tool's arguments, which are an object. `function` holds the tool's name. */
 const cJSON *schema_of_arguments(const cJSON *function);
 
-/* The text that the engine gets. `max_whitespace` is as in lpsd_constraint_source. */
-const char *schema_translate(const cJSON *schema, uint32_t max_whitespace);
+/* The text that the engine gets. Messages name the `tool`, which may be "". `max_whitespace` is as
+ * in lpsd_constraint_source. */
+const char *schema_translate(const cJSON *schema, const char *tool, uint32_t max_whitespace);
 
 #endif

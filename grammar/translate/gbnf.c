@@ -115,7 +115,7 @@ static struct expr *string_read(struct gbnf_parser *parser)
         character_append(&text, character);
     }
     parser->at++;
-    return expr_text(scratch_text(&text));
+    return prose_text(scratch_text(&text));
 }
 
 static struct expr *class_read(struct gbnf_parser *parser)

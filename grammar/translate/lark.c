@@ -50,8 +50,8 @@ static void token_check(const char *text, const char *token, const char *end)
 static const char *schema_rewrite(struct bytes *out, const char *at)
 {
     size_t length;
-    const char *schema =
-        schema_translate(doc_parse(at, &length), translation_request()->settings.max_whitespace);
+    const char *schema = schema_translate(doc_parse(at, &length), "",
+                                          translation_request()->settings.max_whitespace);
     scratch_print(out, "%s {", LARK_JSON);
     for (size_t line = text_line_at(at, at + length); line > 1; line--)
         scratch_append(out, "\n", 1);

@@ -61,13 +61,16 @@ struct expr *prose_other_token(const struct ranges *tokens)
     return expr_with_set(EXPR_TOKENS, ranges_invert(&excluded, vocabulary()->count - 1));
 }
 
-struct expr *prose_literal(const char *text)
+static struct expr *text_with_tokens(const char *text, bool optional)
 {
     struct expr *sequence = expr_new(EXPR_SEQUENCE);
     const char *end = text + strlen(text);
     for (const char *at = text;;) {
         size_t size;
         uint32_t id = special_at(at, (size_t)(end - at), &size);
+        if (optional && id != MAP_MISSING &&
+            (!vocabulary()->tokens[id].decodes_to_name || token_is_eos(id)))
+            id = MAP_MISSING;
         if (id == MAP_MISSING && at < end) {
             doc_next_character(&at);
             continue;
@@ -78,9 +81,22 @@ struct expr *prose_literal(const char *text)
             return sequence;
         struct ranges token = {0};
         ranges_add(&token, id, id);
-        expr_add(sequence, expr_with_set(EXPR_TOKENS, token));
+        struct expr *named = expr_with_set(EXPR_TOKENS, token);
+        expr_add(sequence,
+                 optional ? expr_either(named, expr_text(scratch_format("%.*s", (int)size, at)))
+                          : named);
         text = at += size;
     }
+}
+
+struct expr *prose_literal(const char *text)
+{
+    return text_with_tokens(text, false);
+}
+
+struct expr *prose_text(const char *text)
+{
+    return text_with_tokens(text, true);
 }
 
 struct expr *prose_added_token(const cJSON *stops)

@@ -18,6 +18,9 @@ struct expr *prose_other_token(const struct ranges *tokens);
 /* A sequence for the text, in which a special token's name stands for that token. */
 struct expr *prose_literal(const char *text);
 
+/* A sequence for the text, in which an added token such as <think> may stand for its name. */
+struct expr *prose_text(const char *text);
+
 /* One added token that a decoder writes as text, such as <think>, or NULL if there is none. Those
  * that overlap a string of `stops` are left out. */
 struct expr *prose_added_token(const cJSON *stops);

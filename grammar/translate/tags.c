@@ -104,7 +104,7 @@ static struct expr *json_read(const cJSON *schema, uint32_t max_whitespace)
         translation_refuse("a tag lacks its schema or its content");
     if (cJSON_IsString(schema))
         schema = doc_parse(schema->valuestring, NULL);
-    return expr_with_text(EXPR_JSON, schema_translate(schema_unwrap(schema), max_whitespace));
+    return expr_with_text(EXPR_JSON, schema_translate(schema_unwrap(schema), "", max_whitespace));
 }
 
 static struct expr *read_json_schema(const cJSON *format, const struct tag_ends *ends)

@@ -21,7 +21,10 @@ static const cJSON *function_of(const cJSON *tool)
 static const char *name_of(const cJSON *tool)
 {
     const char *name = json_text(json_get(function_of(tool), "name"));
-    if (!*name && json_get(tool, "type") && !json_says(tool, "type", "function"))
+    /* Anthropic calls its functions "custom", and gives them an input_schema. */
+    if (json_get(tool, "type") &&
+        !word_is_among(json_text(json_get(tool, "type")), "function tool") &&
+        !json_get(tool, "input_schema"))
         translation_refuse("a tool of type \"%s\" is not supported; only functions are",
                            json_text(json_get(tool, "type")));
     if (!*name)
@@ -95,7 +98,7 @@ static struct expr *functions_choice(const struct tool_request *request, bool qu
     cJSON_ArrayForEach (function, request->functions) {
         struct bytes name = {0};
         doc_print_string(&name, function->string, strlen(function->string));
-        const char *schema = schema_translate(schema_of_arguments(function),
+        const char *schema = schema_translate(schema_of_arguments(function), function->string,
                                               translation_request()->settings.max_whitespace);
         expr_add(choice,
                  expr_sequence(expr_text(quoted ? name.data : function->string), expr_rule(between),
@@ -206,7 +209,11 @@ static struct tool_request request_read(const cJSON *document)
 {
     const cJSON *tools = document;
     while (cJSON_IsObject(tools))
-        tools = json_get(tools, "tools");
+        tools = json_get(tools, "tools")      ? json_get(tools, "tools")
+                : json_get(tools, "messages") ? cJSON_CreateNull()
+                                              : NULL;
+    if (cJSON_IsNull(tools))
+        tools = doc_array(NULL);
     struct tool_request request = {functions_read(tools), "auto",
                                    outermost(document, "parallel_tool_calls")};
     if (request.parallel && !cJSON_IsBool(request.parallel))

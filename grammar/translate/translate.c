@@ -41,9 +41,9 @@ static struct expr *response_format_read(const cJSON *document)
         return tags_read(document);
     if (json_says(document, "type", "text"))
         return prose_free(doc_array(NULL));
-    return expr_with_text(
-        EXPR_JSON,
-        schema_translate(schema_unwrap(document), translation_request()->settings.max_whitespace));
+    return expr_with_text(EXPR_JSON,
+                          schema_translate(schema_unwrap(document), "",
+                                           translation_request()->settings.max_whitespace));
 }
 
 static struct expr *tree_read(uint32_t kind, const char *text)

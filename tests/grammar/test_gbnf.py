@@ -78,6 +78,13 @@ def test_tokens_by_name_and_id(embedded):
     assert set(range(source.get_vocab_size())) - set(allowed(c.mask())) == set(EOS)
 
 
+def test_a_string_matches_an_added_token_by_its_text(embedded):
+    source = with_added("<think>")
+    c = embedded.constraint(embedded.tokenizer(source, eos=EOS), gbnf='root ::= "<think>" "a"')
+    assert {source.token_to_id("<think>"), source.token_to_id("<")} <= set(allowed(c.mask()))
+    assert accepts(c, [*source.encode("<think>a").ids, EOS[0]])
+
+
 def random_rules(rng):
     """Three rules, as lists of sequences of (item, repeat). Few letters make many ambiguities."""
 

@@ -135,6 +135,11 @@ def test_tools(on_bytes, format, choice, parallel, valid, invalid):
     )
 
 
+def test_a_request_without_tools_is_text(on_bytes):
+    for request in ({"messages": []}, {"tools": None, "tool_choice": "none"}):
+        check(on_bytes(tools=request), ["Hi"], [TIME])
+
+
 def test_a_tool_without_parameters_and_one_with_references(on_bytes):
     referring = {"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"const": 1}}}
     tools = [{"name": 'n"ow'}, {"name": "f", "input_schema": referring}]
@@ -207,6 +212,9 @@ def test_tags_of_tokens(embedded):
         ({"tools": TOOLS * 2}, "two tools are named"),
         ({"tools": TOOLS * 513}, "at most 1024"),
         ({"tools": [{"type": "web_search"}]}, '"web_search" is not supported'),
+        ({"tools": [{"type": "custom", "name": "c"}]}, '"custom" is not supported'),
+        ({"tools": [{"name": "g", "parameters": {"$ref": "#/x"}}]}, r"\$ref at g# cannot"),
+        ({"tools": [*TOOLS, {"name": "g", "parameters": False}]}, 'parameters of "g"'),
         ({"tools": TOOLS, "tool_choice": "nap"}, '"nap", which is no tool'),
         ({"tools": [], "tool_choice": "required"}, "there is no tool"),
     ],

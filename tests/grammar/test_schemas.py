@@ -18,6 +18,14 @@ COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required":
 DECIMAL = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 
 
+class Parsed:
+    """Stands in for an instance of a pydantic model."""
+
+    def __init__(self, fields):
+        self.model_dump = lambda **options: fields
+        self.model_json_schema = lambda: {**COUNT, "title": "Parsed"} if "n" in fields else {}
+
+
 def tagged(tag, **more):
     return {"type": "object", "properties": {"kind": {"const": tag}, **more}}
 
@@ -54,6 +62,14 @@ def test_the_bound_on_whitespace_can_be_lifted(on_bytes):
         {"type": "json_schema", "json_schema": {"name": "count", "schema": COUNT}},
         {"type": "json_schema", "name": "count", "schema": COUNT},
         {"type": "json_object", "schema": COUNT},
+        {"type": "json_object", "json_schema": {"name": "count", "schema": COUNT}},
+        {
+            "type": "json_schema",
+            "json_schema": {"name": "count", "type": "object", "schema": COUNT},
+        },
+        Parsed({"name": "count", "parameters": COUNT}),
+        Parsed({"type": "json_schema", "json_schema": {"name": "count", "schema": COUNT}}),
+        Parsed({"type": "text", "n": 1}),
     ],
 )
 def test_a_schema_holds_inside_its_wrapper(on_bytes, wrapped):
@@ -63,6 +79,7 @@ def test_a_schema_holds_inside_its_wrapper(on_bytes, wrapped):
 
 def test_the_other_response_formats(on_bytes):
     assert takes(on_bytes(json_schema={"type": "text"}), "any {text")
+    assert takes(on_bytes(json_schema=Parsed({"type": "text"})), "any {text")
     c = on_bytes(json_schema={"type": "json_object"})
     assert [takes(c, '{"a":[1]}'), takes(c, "[1]")] == [True, False]
 
@@ -108,6 +125,8 @@ def test_the_other_response_formats(on_bytes):
             [{"a": 1, "b": 1}],
             [{"a": 1}, {"b": 1, "c": 1}],
         ),
+        ({**STRING, "enum": None, "minLength": None}, ["a"], [1]),
+        ({**STRING, "oneOf": [{"format": "date"}, {"format": "ipv4"}]}, ["1.2.3.4"], ["a"]),
         ({"oneOf": [{"minimum": 1}, {"maximum": 2}]}, [0.5, 3], [1, 1.5, "a"]),
         ({"exclusiveMinimum": 0, "maximum": 0.5}, [0.001, 0.5], [0, 0.0, 0.6]),
         ({"minimum": -1.5, "exclusiveMaximum": -1}, [-1.001], [-1, -1.0]),
@@ -148,6 +167,31 @@ def test_a_recursive_union_whose_tags_have_defaults(on_bytes):
     assert not takes(c, '{"x":{"kind":"a","x":{}}}')
 
 
+def test_an_escape_does_not_evade_a_ban_on_a_key(on_bytes):
+    c = on_bytes(json_schema={"not": {"required": ["a"]}})
+    assert [takes(c, text) for text in (r'{"b":"\n"}', '{"a":1}', r'{"\u0061":1}')] == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {
+            "properties": {"é b": {}},
+            "additionalProperties": False,
+            "propertyNames": {"pattern": r"^\S+$"},
+        },
+        {"allOf": [COUNT], "if": COUNT, "then": tagged("a"), "unevaluatedProperties": False},
+    ],
+)
+def test_what_cannot_be_told_is_refused(on_bytes, schema):
+    with pytest.raises(lpsd.GrammarError, match="cannot be enforced"):
+        on_bytes(json_schema=schema)
+
+
 def test_of_equal_keys_the_last_counts(on_bytes):
     c = on_bytes(json_schema='{"not": {"type": "string", "type": "null"}}')
     assert [takes(c, "null"), takes(c, '"a"')] == [False, True]
@@ -181,6 +225,10 @@ def test_lenient_names_what_it_leaves_out(sampler, byte_tokenizer, keyword, valu
     ("schema", "warning"),
     [
         ({"format": "regex"}, 'format "regex" is not enforced, first at #'),
+        (
+            {"name": "f", "parameters": {"a": STRING}},
+            "the schema has no keyword that forbids anything",
+        ),
         ({"schema": COUNT}, "the schema has no keyword that forbids anything"),
         (
             {"maximum": 2**63 - 1},

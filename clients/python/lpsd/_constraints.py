@@ -38,6 +38,10 @@ _JSON_KINDS = {
     "structural_tag": ((dict,), "a dict or text"),
     "tools": ((list, tuple, dict), "a list or text"),
 }
+_SCHEMA_KEYS = {"schema", "parameters", "input_schema", "inputSchema"}
+_WRAPPER_TYPES = ("json_schema", "json_object", "function", "text", "structural_tag")
+_WRAPPER_KEYS = {*_SCHEMA_KEYS, "type", "name", "description", "strict", "json_schema", "function"}
+_WRAPPER_KEYS |= {"format", "structures", "triggers"}
 _TOKENIZER_FILES = ("tokenizer.json", "tekken.json", "*.tiktoken", "tiktoken.model")
 _LARGEST_ID = (1 << 32) - 1
 
@@ -192,12 +196,19 @@ def _as_json(value: Any) -> Any:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
+def _is_wrapper(model: Any) -> bool:
+    """Whether it is a parsed response_format or tool. Any other instance stands for its class."""
+    if isinstance(model, type) or not hasattr(model, "model_dump"):
+        return False
+    fields = model.model_dump(by_alias=True, exclude_none=True)
+    named = "name" in fields and not _SCHEMA_KEYS.isdisjoint(fields)
+    return fields.keys() <= _WRAPPER_KEYS and (named or fields.get("type") in _WRAPPER_TYPES)
+
+
 def _source_text(kind: str, source: Any, tool_options: dict[str, Any]) -> bytes:
     containers, wanted = _JSON_KINDS.get(kind, ((), "text"))
     if kind == "json_schema" and hasattr(source, "model_json_schema"):
-        # An instance of a model stands for its class, unless it is a response_format or a tool.
-        wrapper = getattr(source, "type", None) in ("json_schema", "json_object", "function")
-        source = _as_json(source) if wrapper else source.model_json_schema()
+        source = _as_json(source) if _is_wrapper(source) else source.model_json_schema()
     elif containers and hasattr(source, "model_dump"):
         source = _as_json(source)
     if not isinstance(source, containers if kind == "choice" else (str, bytes, *containers)):

@@ -11,7 +11,9 @@ import json
 import random
 import re
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jsonschema
 import llguidance
@@ -22,6 +24,9 @@ EOS = 256
 TOKENS = [bytes([byte]) for byte in range(EOS)] + [b""]
 MODES = ["llguidance", "lpsd", "lpsd, lenient"]
 
+# Whether a schema accepts some tokens, and its warnings.
+Compiled = tuple[Callable[[list[int]], bool], list[str]]
+
 
 class Bytes:
     """The same vocabulary, as llguidance's package wants it."""
@@ -31,29 +36,31 @@ class Bytes:
     tokens = (*TOKENS[:-1], b"\xff<end>")
     special_token_ids = (EOS,)
 
-    def __call__(self, text):
+    def __call__(self, text: str | bytes) -> list[int]:
         return list(text if isinstance(text, bytes) else text.encode())
 
 
-def compile_peer(tokenizer, schema):
+def compile_peer(tokenizer: Any, schema: Any) -> Compiled:
     text = llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema))
     limits = llguidance.LLParserLimits(max_items_in_row=50_000, step_max_items=1_000_000)
     start = llguidance.LLMatcher(tokenizer, text, log_level=0, limits=limits)
     if start.is_error():
         raise lpsd.GrammarError(start.get_error())
 
-    def accepts(ids):
+    def accepts(ids: list[int]) -> bool:
         matcher = start.deep_copy()
-        return matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting()
+        return bool(matcher.try_consume_tokens(ids) == len(ids) and matcher.is_accepting())
 
     return accepts, []
 
 
-def compile_own(sampler, tokenizer, schema, lenient):
-    source = {"json_schema": schema, "lenient": lenient}
+def compile_own(
+    sampler: lpsd.Sampler, tokenizer: lpsd.Tokenizer, schema: Any, lenient: bool
+) -> Compiled:
+    source: dict[str, Any] = {"json_schema": schema, "lenient": lenient}
     start = sampler.constraint(tokenizer, **source)
 
-    def accepts(ids):
+    def accepts(ids: list[int]) -> bool:
         try:
             return sampler.constraint(tokenizer, tokens=ids, **source).accepting
         except lpsd.GrammarError:
@@ -64,13 +71,13 @@ def compile_own(sampler, tokenizer, schema, lenient):
     return accepts, start.warnings
 
 
-def keywords_of(errors):
+def keywords_of(errors: Any) -> Iterator[str]:
     for error in errors:
         yield from map(str, error.schema_path)
         yield from keywords_of(error.context)
 
 
-def is_warned_of(schema, instance, warnings):
+def is_warned_of(schema: Any, instance: Any, warnings: list[str]) -> bool:
     """Whether each error of the instance lies under a keyword that is said not to be enforced."""
     named = {line.split()[0] for line in warnings if "is not enforced" in line}
     named |= {"then", "else"} if "if" in named else set()
@@ -80,7 +87,7 @@ def is_warned_of(schema, instance, warnings):
     return all(named & {*keywords_of([e])} for e in errors) if errors else "format" in named
 
 
-def property_lists(schema):
+def property_lists(schema: Any) -> Iterator[list[str]]:
     members = (
         schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
     )
@@ -90,7 +97,7 @@ def property_lists(schema):
         yield from property_lists(member)
 
 
-def in_order(value, lists):
+def in_order(value: Any, lists: list[list[str]]) -> Any:
     """Sorts each object's keys as the `properties` that has most of them does."""
     if isinstance(value, list):
         return [in_order(item, lists) for item in value]
@@ -101,11 +108,16 @@ def in_order(value, lists):
     return {key: in_order(value[key], lists) for key in keys}
 
 
-def encoded(value):
+def encoded(value: Any) -> list[int]:
     return list(json.dumps(value, ensure_ascii=False).encode())
 
 
-def measure(name, case, compile_schema, counts):
+def measure(
+    name: str,
+    case: Any,
+    compile_schema: Callable[[Any], Compiled],
+    counts: collections.Counter[str],
+) -> list[str]:
     try:
         accepts, warnings = compile_schema(case["schema"])
     except lpsd.GrammarError as error:
@@ -129,21 +141,21 @@ def measure(name, case, compile_schema, counts):
     return notes
 
 
-def main(folder, count="1000", seed="0"):
+def main(folder: str, count: str = "1000", seed: str = "0") -> None:
     paths = [p for p in sorted(Path(folder).iterdir()) if not re.match("Handw|Synth", p.name)]
     paths = random.Random(int(seed)).sample(paths, int(count))
     sampler = lpsd.embedded()
     own = sampler.tokenizer(TOKENS, eos=EOS)
     peer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(Bytes()))
-    compilers = [
+    compilers: list[Callable[[Any], Compiled]] = [
         lambda schema: compile_peer(peer, schema),
         lambda schema: compile_own(sampler, own, schema, lenient=False),
         lambda schema: compile_own(sampler, own, schema, lenient=True),
     ]
-    counts = {mode: collections.Counter() for mode in MODES}
+    counts = {mode: collections.Counter[str]() for mode in MODES}
     for path in paths:
         case = json.loads(path.read_text("utf-8"))
-        tally = collections.Counter()
+        tally = collections.Counter[str]()
         for mode, compiler in zip(MODES, compilers):
             # `lenient` changes nothing in a schema that compiles without it.
             if mode != MODES[-1] or not tally["compiled"]:

@@ -73,7 +73,7 @@ typedef struct lpsd_options {
     uint32_t threads;    /* embedded: threads across rows, the caller's included; default 1 */
     uint32_t backend;    /* embedded: lpsd_backend */
     uint32_t fallback;   /* connected: nonzero runs calls embedded while the daemon cannot */
-    uint32_t stall_ms;   /* with fallback: a daemon that is silent so long is left; default 250 */
+    uint32_t stall_ms;   /* with fallback: a daemon that is silent so long is left; 0 chooses */
 } lpsd_options;
 
 /* Connects to the daemon at `path`; NULL takes $LPSD_SOCKET, then LPSD_DEFAULT_SOCKET. `options`

@@ -65,7 +65,9 @@ static void fall_back(lpsd_sampler *sampler, uint32_t epoch, const struct fault 
 static bool must_repeat(lpsd_sampler *sampler, uint32_t epoch, lpsd_code code,
                         const struct fault *fault)
 {
-    if (code != LPSD_UNAVAILABLE && code != LPSD_UNSUPPORTED && code != LPSD_PROTOCOL_ERROR)
+    bool is_full = epoch != EPOCH_EMBEDDED && (code == LPSD_BUSY || code == LPSD_NO_MEMORY);
+    if (!is_full && code != LPSD_UNAVAILABLE && code != LPSD_UNSUPPORTED &&
+        code != LPSD_PROTOCOL_ERROR)
         return false;
     if (epoch != EPOCH_EMBEDDED) {
         fall_back(sampler, epoch, fault);
@@ -83,7 +85,8 @@ static bool must_repeat(lpsd_sampler *sampler, uint32_t epoch, lpsd_code code,
 /* Whether a daemon that refused a connection, a buffer or a tokenizer may yet take it. */
 static bool failure_may_pass(lpsd_code code)
 {
-    return code == LPSD_UNAVAILABLE || code == LPSD_TIMEOUT || code == LPSD_BUSY;
+    return code == LPSD_UNAVAILABLE || code == LPSD_TIMEOUT || code == LPSD_BUSY ||
+           code == LPSD_NO_MEMORY;
 }
 
 /* Needs the sampler's lock, which it releases meanwhile. */
@@ -102,6 +105,8 @@ static void reconnect_try(lpsd_sampler *sampler)
         epoch_set(self, epoch);
     else if (!hopeless)
         self->unfit = !failure_may_pass(fault.code);
+    if (!ready && !hopeless && !self->unfit) /* a full daemon gets back what it did take */
+        remote_disconnect(sampler, &fault);
 }
 
 static void *reconnect_main(void *argument)
@@ -147,7 +152,10 @@ static lpsd_code fallback_call_start(struct call *call, struct fault *fault)
     /* A call goes where its constraints' handles lie. */
     call->epoch = call->pins.epoch != 0 ? call->pins.epoch : self->epoch;
     call->side = side_of(call->epoch);
+    call->over_capacity = false;
     lpsd_code code = call->side->call_start(call, fault);
+    if (call->over_capacity)
+        return code;
     if (code == LPSD_OK && call->epoch == EPOCH_EMBEDDED)
         self->calls++;
     return must_repeat(call->sampler, call->epoch, code, fault) ? call_restart(call, fault) : code;

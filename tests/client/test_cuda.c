@@ -142,6 +142,25 @@ Test(cuda, every_layout_gives_the_cpus_results_through_a_fallback)
     fixture_close();
 }
 
+Test(cuda, a_fallback_serves_the_memory_of_another_gpu)
+{
+    fixture_open(RING, standin_load("descriptor"));
+    fixture_use_fallback(TEST_PATIENCE_S * 1000);
+    lpsd_batch batch = batch_new(1, 100, false);
+    lpsd_array host = batch.logits;
+    batch.logits.place = LPSD_CUDA;
+    batch.logits.data = arena_new(sampler, 1);
+    struct fault fault;
+    struct gpu *gpu;
+    assert_ok(gpu_shared(1, &gpu, &fault));
+    assert_ok(gpu_copy(gpu, &batch.logits, &host, NULL, &fault));
+    assert_ok(lpsd_sample(sampler, &batch));
+    assert_equal(lpsd_fallback_changes(sampler), 1);
+    batch.logits = host;
+    assert_tokens_right(&batch);
+    fixture_close();
+}
+
 Test(cuda, rows_whose_status_stays_on_the_device_are_not_counted_as_ok)
 {
     int32_t status[3];

@@ -294,3 +294,82 @@ TEST_CONNECTED(fallback, changes_leak_nothing)
     }
     assert_equal(test_count_entries(getpid(), "fd"), descriptors);
 }
+
+static void assert_stays_embedded(const lpsd_batch *batch, uint64_t changes)
+{
+    for (int i = 0; i < 20; i++) {
+        assert_ok(lpsd_sample(sampler, batch));
+        test_sleep_ms(5);
+    }
+    assert_equal(lpsd_fallback_changes(sampler), changes);
+}
+
+Test(fallback, a_full_daemon_is_left_until_it_has_room)
+{
+    void *hoard;
+    fixture_open(RING,
+                 (const char *const[]){"--backend", "cpu", "--max-mapped-bytes", "12MiB", NULL});
+    lpsd_sampler *other = fixture_connect(0);
+    fixture_use_fallback(PATIENCE_MS);
+    fixture_await_daemon();
+    uint64_t changes = lpsd_fallback_changes(sampler);
+    for (int shared = 0; shared <= 1; shared++) {
+        while (lpsd_alloc(other, 6 << 20, LPSD_DEVICE_HOST, &hoard) == LPSD_BUSY)
+            test_sleep_ms(1);
+        lpsd_batch batch = batch_new(8, 100000, shared);
+        assert_stays_embedded(&batch, changes + 1);
+        assert_tokens_right(&batch);
+        assert_fell_back("max_mapped_bytes");
+        assert_ok(lpsd_free(other, hoard));
+        fixture_await_daemon();
+        assert_served_by_daemon(&batch);
+        if (shared)
+            break;
+        fixture_use_fallback(PATIENCE_MS); /* which gives the copy's room back */
+        fixture_await_daemon();
+        changes = lpsd_fallback_changes(sampler);
+    }
+    lpsd_batch past_the_limit = batch_new(40, 100000, false);
+    assert_ok(lpsd_sample(sampler, &past_the_limit));
+    assert_tokens_right(&past_the_limit);
+    lpsd_close(other);
+    fixture_close();
+}
+
+Test(fallback, too_many_constraints_run_embedded_but_too_many_tickets_are_busy)
+{
+    lpsd_constraint *constraints[2];
+    lpsd_ticket tickets[2];
+    fixture_open(RING, (const char *const[]){"--backend", "cpu", "--max-constraints", "2",
+                                             "--max-requests", "1", NULL});
+    fixture_use_fallback(PATIENCE_MS);
+    lpsd_batch batch = batch_new(1, BYTES_LOGITS, false);
+    assert_ok(lpsd_submit(sampler, LPSD_OP_SAMPLE, &batch, &tickets[0]));
+    assert_fails(lpsd_submit(sampler, LPSD_OP_SAMPLE, &batch, &tickets[1]), LPSD_BUSY, "in flight");
+    assert_ok(lpsd_wait(sampler, tickets[0]));
+    assert_equal(lpsd_fallback_changes(sampler), 0);
+
+    assert_ok(bytes_regex_open(sampler, "a*b", &constraints[0]));
+    assert_ok(lpsd_constraint_fork(constraints[0], &constraints[1]));
+    assert_stays_embedded(&batch, 1);
+    lpsd_constraint_close(constraints[1]);
+    fixture_await_daemon();
+    assert_ok(lpsd_constraint_commit(constraints[0], (uint32_t[]){'a'}, 1));
+    assert_equal(lpsd_fallback_changes(sampler), 2);
+    fixture_close();
+}
+
+Test(fallback, the_default_stall_is_half_of_a_short_timeout)
+{
+    fixture_open(RING, NULL);
+    lpsd_options options = {.size = sizeof options, .timeout_ns = 240 * NS_PER_MS, .fallback = 1};
+    lpsd_close(sampler);
+    assert_ok(lpsd_connect(server.socket, &options, &sampler));
+    fixture_await_daemon();
+    lpsd_batch batch = batch_new(1, 100, false);
+    test_daemon_pause(&server);
+    batch.timeout_ns = TEST_PATIENCE_S * NS_PER_S; /* so that a slow machine cannot fail it */
+    assert_ok(lpsd_sample(sampler, &batch));
+    assert_fell_back("not answered for 120 ms");
+    fixture_close();
+}

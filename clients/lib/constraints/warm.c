@@ -58,8 +58,9 @@ static bool grammar_copy_older(lpsd_sampler *sampler, struct grammar_copy *copy)
     return copied;
 }
 
-/* The daemon keeps a grammar in its cache once its handle is closed. */
-static lpsd_code grammar_warm(const struct grammar_copy *copy, uint32_t epoch, struct fault *fault)
+/* Opens the grammar, and appends its handle to `handles`. */
+static lpsd_code grammar_warm(const struct grammar_copy *copy, uint32_t epoch,
+                              struct bytes *handles, struct fault *fault)
 {
     lpsd_sampler *sampler = copy->tokenizer->sampler;
     struct grammar_request request = {.call = {.op = GRAMMAR_OPEN,
@@ -72,8 +73,9 @@ static lpsd_code grammar_warm(const struct grammar_copy *copy, uint32_t epoch, s
         tokenizer_restore(copy->tokenizer, epoch, NO_DEADLINE, &request.call.handle, fault);
     if (code == LPSD_OK)
         code = sampler->ops->grammar_ask(sampler, &request, fault);
-    if (code == LPSD_OK)
-        handle_close(sampler, &(struct handle){request.call.opened, epoch});
+    struct handle handle = {request.call.opened, epoch};
+    if (code == LPSD_OK && !bytes_append(handles, &handle, sizeof handle))
+        handle_close(sampler, &handle);
     /* The constraint may be one that is being opened right now, with a bad grammar. */
     return code == LPSD_GRAMMAR_ERROR ? LPSD_OK : code;
 }
@@ -82,10 +84,15 @@ lpsd_code grammars_warm(lpsd_sampler *sampler, uint32_t epoch, struct fault *fau
 {
     lpsd_code code = tokenizers_warm(sampler, epoch, fault);
     struct grammar_copy copy = {.id = UINT64_MAX};
+    struct bytes handles = {0};
     while (code == LPSD_OK && grammar_copy_older(sampler, &copy)) {
-        code = grammar_warm(&copy, epoch, fault);
+        code = grammar_warm(&copy, epoch, &handles, fault);
         tokenizer_release(copy.tokenizer);
     }
+    /* Holding them all at once has shown that they fit. The grammars stay in the daemon's cache. */
+    for (size_t i = 0; i < handles.size / sizeof(struct handle); i++)
+        handle_close(sampler, (struct handle *)handles.data + i);
+    bytes_free(&handles);
     bytes_free(&copy.text);
     return code;
 }

@@ -64,7 +64,8 @@ lpsd_code region_check_gpu(const struct gpu *gpu, const struct link *link, struc
         return fault_set(fault, LPSD_UNSUPPORTED, "the daemon at %s cannot read CUDA memory: %s",
                          link->path, link->welcome.no_device);
     if (memcmp(link->welcome.device_uuid.bytes, info->uuid, GPU_UUID_SIZE) != 0)
-        return fault_set(fault, LPSD_INVALID_ARGUMENT,
+        return fault_set(fault,
+                         link->sampler->fallback != NULL ? LPSD_UNSUPPORTED : LPSD_INVALID_ARGUMENT,
                          "the memory lies on GPU %d (%s), and the daemon at %s serves another",
                          info->index, info->uuid_text, link->path);
     return LPSD_OK;
@@ -112,6 +113,9 @@ lpsd_code region_join(struct remote_region *region, struct link *link, uint64_t 
                          : link_ask(link, &message, region->fd, NULL, deadline, fault);
     if (code == LPSD_TIMEOUT)
         removal_send(link, own);
+    /* A region past the daemon's whole limit is one more thing that it has no room for. */
+    if (code == LPSD_INVALID_ARGUMENT && link->sampler->fallback != NULL)
+        code = fault->code = LPSD_BUSY;
     if (code != LPSD_OK)
         return code;
 

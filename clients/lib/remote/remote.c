@@ -16,7 +16,12 @@
 /* How long lpsd_submit waits to connect or to register memory: it may hold up an event loop. */
 #define SUBMIT_PATIENCE_NS (250 * NS_PER_MS)
 
-#define DEFAULT_STALL_MS 250
+#define DEFAULT_STALL_NS (250 * NS_PER_MS)
+#define SHORTEST_DEFAULT_STALL_NS (10 * NS_PER_MS)
+
+/* For this long a new connection must have room for the copy that the last one was refused. The
+ * bound keeps one huge call from holding a sampler embedded for good. */
+#define SHORTAGE_NS (60 * NS_PER_S)
 
 struct remote {
     struct session_settings settings;
@@ -24,6 +29,7 @@ struct remote {
     /* Under the sampler's lock. */
     struct remote_session *session; /* NULL while the daemon is away */
     uint32_t epoch;                 /* of the last attempt to connect */
+    struct shortage shortage;
     bool connecting;
     pthread_cond_t connected;
 };
@@ -150,6 +156,7 @@ static lpsd_code call_send(struct call *call, uint64_t ready_by, struct fault *f
 {
     struct remote_call *own = call->remote;
     lpsd_code code = slot_enter(call->sampler, call, call->pins.epoch, ready_by, &own->slot, fault);
+    call->over_capacity = code == LPSD_BUSY;
     if (code != LPSD_OK)
         return code;
     code = transfer_send(&own->transfer, call, own->slot, ready_by, fault);
@@ -253,7 +260,7 @@ static lpsd_code remote_buffer_open(lpsd_sampler *sampler, struct buffer *buffer
                              &id, fault);
     session_release(session);
     if (code == LPSD_OK || code == LPSD_UNAVAILABLE || code == LPSD_TIMEOUT ||
-        (code == LPSD_UNSUPPORTED && sampler->fallback != NULL))
+        sampler->fallback != NULL)
         return LPSD_OK;
     region_close(region, NULL);
     return code;
@@ -324,12 +331,30 @@ static lpsd_code buffers_join(lpsd_sampler *sampler, struct link *link, uint64_t
     return code;
 }
 
+static lpsd_code shortage_probe(struct remote_session *session, struct shortage shortage,
+                                uint64_t deadline, struct fault *fault)
+{
+    if (shortage.bytes == 0 || clock_now() - shortage.at > SHORTAGE_NS)
+        return LPSD_OK;
+    struct staging_area *stage = NULL;
+    lpsd_code code = staging_borrow(&session->idle, &session->link, shortage.bytes, shortage.gpu,
+                                    deadline, &stage, fault);
+    sampler_lock(session->link.sampler);
+    staging_return(&session->idle, &stage);
+    sampler_unlock(session->link.sampler);
+    return code;
+}
+
 lpsd_code remote_connect(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
                          struct fault *fault)
 {
     struct remote_session *session;
     sampler_lock(sampler);
-    lpsd_code code = session_replace(sampler->remote, deadline, &session, fault);
+    struct remote *self = sampler->remote;
+    if (self->session != NULL && self->session->shortage.bytes != 0)
+        self->shortage = self->session->shortage;
+    struct shortage shortage = self->shortage;
+    lpsd_code code = session_replace(self, deadline, &session, fault);
     sampler_unlock(sampler);
     if (code != LPSD_OK)
         return code;
@@ -337,6 +362,8 @@ lpsd_code remote_connect(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epo
     code = link_ping(&session->link, deadline, fault);
     if (code == LPSD_OK)
         code = buffers_join(sampler, &session->link, deadline, fault);
+    if (code == LPSD_OK)
+        code = shortage_probe(session, shortage, deadline, fault);
     session_release(session);
     return code;
 }
@@ -398,6 +425,16 @@ static lpsd_code transport_choose(uint32_t transport, bool *with_ring, struct fa
     return LPSD_OK;
 }
 
+/* By default a stall shows while a call still has half of its time left, to run embedded. */
+static uint64_t stall_choose(const lpsd_options *options)
+{
+    if (options->stall_ms != 0)
+        return options->stall_ms * NS_PER_MS;
+    uint64_t half = options->timeout_ns != 0 ? options->timeout_ns / 2 : NO_DEADLINE;
+    return half < SHORTEST_DEFAULT_STALL_NS ? SHORTEST_DEFAULT_STALL_NS
+                                            : clock_earlier(half, DEFAULT_STALL_NS);
+}
+
 static lpsd_code remote_open(lpsd_sampler *sampler, const char *path, const lpsd_options *options,
                              struct fault *fault)
 {
@@ -413,8 +450,7 @@ static lpsd_code remote_open(lpsd_sampler *sampler, const char *path, const lpsd
         return fault_memory(fault, "a sampler");
     lpsd_code code = transport_choose(options->transport, &settings->with_ring, fault);
     if (sampler->fallback != NULL)
-        settings->stall_ns =
-            (options->stall_ms != 0 ? options->stall_ms : DEFAULT_STALL_MS) * NS_PER_MS;
+        settings->stall_ns = stall_choose(options);
     if (code != LPSD_OK || sampler->fallback != NULL)
         return code;
     uint32_t epoch;

@@ -8,7 +8,8 @@ extern const struct sampler_ops remote_ops;
 
 /* ---- With options->fallback, no call connects. The fallback does, through these. ---- */
 
-/* Replaces the connection with one to a daemon that is not stuck, and registers every buffer. */
+/* Replaces the connection with one to a daemon that is not stuck, and registers every buffer.
+ * It fails if the daemon has no room for those, or for a copy that it has lately refused. */
 lpsd_code remote_connect(lpsd_sampler *sampler, uint64_t deadline, uint32_t *epoch,
                          struct fault *fault);
 

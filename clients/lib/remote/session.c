@@ -216,6 +216,11 @@ lpsd_code slot_reserve(struct request_slot *slot, size_t bytes, struct gpu *gpu,
     struct staging_area **stage = gpu != NULL ? &slot->gpu_stage : &slot->host_stage;
     lpsd_code code =
         staging_borrow(&session->idle, &session->link, bytes, gpu, deadline, stage, fault);
+    if (code == LPSD_BUSY) {
+        sampler_lock(session->link.sampler);
+        session->shortage = (struct shortage){bytes, gpu, clock_now()};
+        sampler_unlock(session->link.sampler);
+    }
     if (code == LPSD_OK)
         *area =
             (struct area){(*stage)->region.data, region_id(&(*stage)->region, &session->link), 0};

@@ -28,6 +28,13 @@ struct area {
     uint64_t offset;
 };
 
+/* A copy for which the daemon had no room. */
+struct shortage {
+    size_t bytes; /* 0 for none */
+    struct gpu *gpu;
+    uint64_t at;
+};
+
 struct remote_session {
     struct link link;
     atomic_uint users;
@@ -40,6 +47,7 @@ struct remote_session {
 
     /* Under the sampler's lock. */
     uint64_t used_at;
+    struct shortage shortage;
     uint32_t touched; /* slots that were ever used */
     uint32_t awaited, ticketed, abandoned;
     bool below_capacity; /* of awaited slots */

@@ -35,6 +35,7 @@ void expectation_meet(struct expectation *expectation, uint64_t now)
     if (expectation->idle_since != 0)
         expectation->pause = now - expectation->idle_since;
     expectation->idle_since = 0;
+    expectation->announced = false;
     list_remove(&expectation->member);
 }
 
@@ -52,8 +53,11 @@ void pacer_learn(struct pacer *pacer, struct expectation *expectation, uint64_t 
     list_append(&pacer->expected, &expectation->member);
 }
 
-void pacer_announce(struct pacer *pacer, struct expectation *expectation, uint64_t at)
+void pacer_announce(struct pacer *pacer, struct expectation *expectation, uint64_t at, uint64_t now)
 {
+    if (expectation->announced && pacer_is_due(pacer, expectation, now))
+        return;
+    expectation->announced = true;
     at = clock_earlier(at, LATEST_ANNOUNCEMENT);
     expectation->window = (struct time_window){at, at + PACE_WIDEST_NS};
     list_append(&pacer->expected, &expectation->member);

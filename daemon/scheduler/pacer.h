@@ -11,6 +11,8 @@ struct expectation {
     struct list_node member;   /* in the pacer's, while a request is expected */
     struct time_window window; /* on the clock */
 
+    bool announced; /* since the last request */
+
     struct pace pace;
     struct time_window usual; /* of the pause */
     uint64_t idle_since;      /* 0 while a request is in flight */
@@ -44,8 +46,11 @@ void expectation_meet(struct expectation *expectation, uint64_t now);
  * request, and expects the next one if the client is regular. */
 void pacer_learn(struct pacer *pacer, struct expectation *expectation, uint64_t now);
 
-/* Expects a request that its client has announced. */
-void pacer_announce(struct pacer *pacer, struct expectation *expectation, uint64_t at);
+/* Expects a request that its client has announced. An announcement can be corrected until it is
+ * due. After that only a request earns another, or announcing alone could keep a thread spinning.
+ */
+void pacer_announce(struct pacer *pacer, struct expectation *expectation, uint64_t at,
+                    uint64_t now);
 
 /* Whether a thread should be awake for the request by now. */
 bool pacer_is_due(const struct pacer *pacer, const struct expectation *expectation, uint64_t now);

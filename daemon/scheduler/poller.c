@@ -123,7 +123,7 @@ static void announcement_take(struct session *session)
     struct scheduler *scheduler = session->scheduler;
     uint64_t at = ring_take_announcement(session->link.ring);
     if (at != 0 && scheduler_wakes_ahead(scheduler, clock_now()))
-        pacer_announce(&scheduler->poller.pacer, &session->link.next, at);
+        pacer_announce(&scheduler->poller.pacer, &session->link.next, at, clock_now());
 }
 
 void poller_watch(struct session *session)

@@ -109,7 +109,7 @@ Test(pace, rests_longer_while_the_cores_stay_taken)
     list_init(&pacer.expected);
     list_init(&next.member);
     uint64_t now = 1000 * NS_PER_S;
-    pacer_announce(&pacer, &next, now + NS_PER_S);
+    pacer_announce(&pacer, &next, now + NS_PER_S, now);
     pacer_rest(&pacer, now);
     cr_expect(list_is_empty(&pacer.expected));
     uint64_t first = pacer.resting_until - now;
@@ -124,6 +124,28 @@ Test(pace, rests_longer_while_the_cores_stay_taken)
     cr_expect_eq(pacer.resting_until - now, first);
 }
 
+Test(pace, takes_one_announcement_for_each_request)
+{
+    struct pacer pacer = {0};
+    struct expectation next = {0};
+    list_init(&pacer.expected);
+    list_init(&next.member);
+    uint64_t now = NS_PER_S;
+    pacer_announce(&pacer, &next, now + 2 * STEP_NS, now);
+    pacer_announce(&pacer, &next, now + STEP_NS, now);
+    now += STEP_NS;
+    cr_expect_eq(next.window.from, now);
+
+    pacer_announce(&pacer, &next, now + 1, now);
+    cr_expect_eq(next.window.from, now);
+    pacer_give_up(&pacer, now);
+    pacer_announce(&pacer, &next, now + STEP_NS, now);
+    cr_expect(list_is_empty(&pacer.expected));
+    expectation_meet(&next, now);
+    pacer_announce(&pacer, &next, now + STEP_NS, now);
+    cr_expect(list_is_linked(&next.member));
+}
+
 /* Whether the daemon woke for an announced request. It is announced anew until the daemon has
  * taken it in time, or `tries` times. */
 static bool announcement_is_heeded(int tries)
@@ -132,7 +154,8 @@ static bool announcement_is_heeded(int tries)
     for (int i = 0; i < tries && ring->awaited_at == 0; i++) {
         ring_announce(ring, clock_after(2 * NS_PER_MS), peer.doorbell);
         await(ring->announced == 0);
-        test_sleep_ms(4);
+        test_sleep_ms(4U << (unsigned)i % 4); /* too uneven for the daemon to learn */
+        cr_assert(peer_samples_rightly(&peer, 1, 0));
     }
     return ring->awaited_at != 0;
 }
@@ -141,7 +164,7 @@ ON_THE_RING(waking, follows_an_announcement)
 {
     fixture_start(FLAGS("--spin-us", "0")); /* so that no spin finds a busy machine first */
     witness_stop();
-    cr_expect(announcement_is_heeded(10000));
+    cr_expect(announcement_is_heeded(2000));
     ring_announce(&peer.home->ring, UINT64_MAX, peer.doorbell);
     await(peer.home->ring.announced == 0);
     cr_expect(peer_samples_rightly(&peer, 1, 0));
@@ -151,6 +174,6 @@ ON_THE_RING(waking, can_be_turned_off)
 {
     fixture_start(FLAGS("--wake-ahead=false"));
     witness_stop();
-    cr_expect(!announcement_is_heeded(10));
+    cr_expect(!announcement_is_heeded(4));
     cr_expect(peer_samples_rightly(&peer, 1, 0));
 }

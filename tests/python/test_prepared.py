@@ -208,7 +208,7 @@ def test_a_bad_run_is_refused_by_name(count, replaced, message):
 def test_unknown_names_are_refused():
     with pytest.raises(lpsd.InvalidArgument, match="op is 'smaple'; expected one of sample"):
         lpsd.embedded().prepare("smaple", X)
-    for name in ("topk", "draft_tokens", "bias"):
+    for name in ("topk", "draft_tokens", "commit"):
         with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):
             lpsd.embedded().prepare("sample", X)(**{name: None})
 
@@ -226,3 +226,40 @@ def test_it_keeps_what_it_was_prepared_with_and_nothing_from_a_run():
     tracemalloc.stop()
     assert (sys.getrefcount(offset), sys.getrefcount(call.result)) == before and grown < 3000
     assert call().tokens.tolist() == BEST[:, 0].tolist()
+
+
+def test_a_table_replaces_the_whole_of_a_list_that_python_packed(sampler):
+    lists = {"allowed_ids": [[1], [2], None, [4]], "bias": [{1: 1.0}, None, {}, {3: 2.0, 4: 1.0}]}
+    call = sampler.prepare("sample", X[:4], temperature=0, **lists)
+    allowed = np.arange(100, 132).reshape(4, 8)
+    biases = {"bias_ids": allowed[:, 5:7].copy(), "bias_values": np.tile([90.0, 99.0], (4, 1))}
+    best = 100 + 8 * np.arange(4) + np.take_along_axis(X[:4], allowed, 1).argmax(1)
+    assert np.array_equal(call(allowed_ids=allowed).tokens, best)
+    assert np.array_equal(call(allowed_ids=allowed, **biases).tokens, allowed[:, 6])
+    assert call().tokens[[0, 1, 3]].tolist() == [1, 2, 4]
+
+
+def test_no_fresh_seed_is_frozen(sampler):
+    with pytest.raises(lpsd.InvalidArgument, match="seed"):
+        sampler.prepare("sample", X[:4], seed=[1, None, None, 2])
+    x = np.empty((1, 3), np.float32)
+
+    def first_is_kept(call, **replaced):
+        x[:] = [1.2, 1.1, 1.0]
+        return bool(np.isfinite(call(**replaced)[0, 0]))
+
+    unseeded = sampler.prepare("filter", x, xtc_probability=0.5)
+    assert {first_is_kept(unseeded) for _ in range(64)} == {False, True}
+    seeded = sampler.prepare("filter", x, seed=3)
+    assert len({first_is_kept(seeded, xtc_probability=0.5) for _ in range(64)}) == 1
+
+
+def test_none_leaves_out_what_a_keyword_stands_for_but_not_the_check(sampler):
+    call = sampler.prepare("sample", X, temperature=0, bias={int(BEST[0, -1]): 99.0}, kept=2)
+    call.result.kept_count[:] = -7
+    assert np.array_equal(call(bias=None, kept=None).tokens, BEST[:, 0])
+    assert (call.result.kept_count == -7).all()
+    with pytest.raises(TypeError, match="bias_ids and bias_values"):
+        call(bias={1: 1.0})
+    with pytest.raises(lpsd.InvalidArgument, match="check=False"):
+        call(status=None)

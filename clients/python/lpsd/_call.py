@@ -74,6 +74,7 @@ class Call(Generic[R]):
     uses_cuda = False
     in_place = False  # the logits are written
     fixed = False  # it is being prepared, so its arrays must be read where they lie
+    packed: tuple[str, ...] = ()  # the lists whose columns Python has made
     slots: Any = None  # the caller's; with them, most columns and lists are the slots'
     as_torch = False  # results are tensors
     checked: Array | None = None  # the statuses, if a failed row raises

@@ -50,6 +50,7 @@ def _put_ragged(call: Call[Any], name: str, lists: Sequence[NDArray | None]) -> 
     call.arguments[name] = (flat, I64, 1, len(flat), flat.nbytes)
     if lengths == [len(flat)]:
         return
+    call.packed += (name,)
     columns = {start_column: [0, *itertools.accumulate(lengths[:-1])], length_column: lengths}
     if len(present) < len(lists):
         columns[row_column] = [-1 if ids is None else 0 for ids in lists]

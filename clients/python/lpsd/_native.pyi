@@ -20,7 +20,14 @@ MAX_TOKENIZER_BYTES: int
 
 class Prepared:
     def __init__(
-        self, run: RunArguments, check: bool, keeps_stream: bool, device: int, after: bool, /
+        self,
+        run: RunArguments,
+        check: bool,
+        keeps_stream: bool,
+        device: int,
+        after: bool,
+        packed: tuple[str, ...],
+        /,
     ) -> None: ...
 
 def failures(op: int, arguments: dict[str, Any], /) -> Failures | None: ...

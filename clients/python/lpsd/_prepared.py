@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 import numpy as np
 
 from . import _columns, _constraints, _native, _operations, _steps, _torch
-from ._arguments import ARGUMENTS
+from ._arguments import ARGUMENTS, VALUES
 from ._arrays import HOST, TYPES, NDArray, View, is_writable, on_device
 from ._call import Call, Failures, row_error
 from ._errors import InvalidArgument, refusal
 from ._foreign import is_array
+from ._lists import DICTS
 from ._time import nanoseconds
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ R = TypeVar("R")
 # The results by their names in a run, with their fields in `result`.
 _RESULTS = {name: name for name, argument in ARGUMENTS.items() if argument.is_result}
 _RESULTS["next_state"] = "state"
+# The keywords that stand for tables, which are what a run can replace.
+_TABLES = {keyword: (name, VALUES[name]) for keyword, name in DICTS.items()}
+_TABLES["kept"] = ("kept_ids", "kept_count")
 
 
 def _layout(view: View) -> tuple[Any, ...]:
@@ -68,7 +72,8 @@ class PreparedCall(_native.Prepared, Generic[R]):
         # Autograd must hear of each run, but has no record of a tensor of inference mode.
         self._written = [x for x in written if _torch.is_tensor(x) and not x.is_inference()]
         check, after = call.checked is not None, bool(self._written or sampler._changes)
-        super().__init__(sampler._run_arguments(call), check, call.stream_named, device, after)
+        run = sampler._run_arguments(call)
+        super().__init__(run, check, call.stream_named, device, after, call.packed)
 
     def _after(self, written: Sequence[Any] = ()) -> None:
         if written or self._written:
@@ -87,7 +92,15 @@ class PreparedCall(_native.Prepared, Generic[R]):
             call.stream = _steps.stream_handle(named)
         call.stream_named = self._call.stream_named or named is not None
         timeout_ns = nanoseconds(given.pop("timeout", None))
-        values = {name: self._convert_one(call, name, value) for name, value in given.items()}
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            if name not in _TABLES or name not in _steps.KEYWORDS[self._op]:
+                values[name] = self._convert_one(call, name, value)
+            elif value is None:
+                values |= dict.fromkeys(_TABLES[name])
+            else:
+                tables = " and ".join(_TABLES[name])
+                raise TypeError(f"a run of a prepared call takes {tables} in place of {name}")
         return values, call.stream, timeout_ns, call
 
     def _convert_one(self, call: Call[Any], name: str, value: Any) -> Any:

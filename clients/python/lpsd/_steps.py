@@ -241,6 +241,17 @@ def _check_capture(call: Call[Any], draws: bool, seed: Any = 0, offset: Any = No
         raise refusal("offset", offset or 0, f"a CUDA array {suffix}")
 
 
+def _seeds(call: Call[Any], given: Any) -> Any:
+    """Fills in fresh seeds, but for a prepared call, whose every run needs others."""
+    if call.fixed:
+        given = _columns.unboxed(given)
+        if given is None:
+            return None  # the library draws one
+        if _columns.is_list(given) and any(seed is None for seed in _columns.flatten(given)):
+            raise refusal("seed", given, "None, or a number for each output, in a prepared call")
+    return _columns.fill_seeds(given)
+
+
 def draw(
     sampler: _native.Handle,
     call: Call[Any],
@@ -252,9 +263,7 @@ def draw(
     """What sample and verify share. An output has prod(tail) positions."""
     arguments = call.arguments
     given, offset = arguments.get("seed"), arguments.get("offset")
-    # Without a seed, the library gives each run of a prepared call a fresh one.
-    as_given = type(given) is int or (call.fixed and given is None)
-    arguments["seed"] = seed = given if as_given else _columns.fill_seeds(given)
+    arguments["seed"] = seed = given if type(given) is int else _seeds(call, given)
     put_inputs(sampler, call, logits, bitmask, special, prod(tail))
     out = reused(special["out"]) if "out" in special else {}
     tokens = call.output("tokens", tail, INT64, out.get("tokens"))
@@ -287,8 +296,9 @@ def draw(
 def begin_without_draw(op: str, logits: Any, options: Any) -> tuple[Call[Any], dict[str, Any]]:
     call, special = begin(op, logits, options)
     seed, stream = options.pop("seed", None), options.pop("stream", None)
-    if options.get("xtc_probability") is not None:  # only its coin needs random bits here
-        options.update(seed=_columns.fill_seeds(seed), stream=stream)
+    # Only XTC's coin needs random bits here, and a prepared call may be given XTC by a run.
+    if options.get("xtc_probability") is not None or (call.fixed and "seed" in KEYWORDS[op]):
+        options.update(seed=_seeds(call, seed), stream=stream)
     set_shape(call, take_rows(call, special))
     return call, special
 

@@ -13,6 +13,8 @@ struct prepared {
     int keeps_stream;  /* the caller named one, so torch's current stream is ignored */
     int tensor_device; /* of the prepared CUDA tensors, or LPSD_DEVICE_HOST */
     int needs_after;   /* each run ends with _after, and not only one that writes its own tensors */
+    size_t packed_count;
+    uint16_t packed[ARGUMENT_COUNT / LIST_ARRAYS]; /* the lists whose columns Python has made */
 };
 
 /* One run. Its references are its own, and NULL until they are needed. */
@@ -170,10 +172,20 @@ static int rare_put(PyObject *self, struct run *run, PyObject *keywords)
     return PyErr_Occurred() ? -1 : 0;
 }
 
+/* The columns that Python made for its packing of a list do not fit a table that takes its place.
+ */
+static void packings_forget(const struct prepared *self, struct run *run, PyObject *keywords)
+{
+    for (size_t i = 0; keywords && i < self->packed_count; i++)
+        if (PyDict_GetItemString(keywords, argument_name(self->packed[i])))
+            batch_drop(run->call.op, &run->call.batch, self->packed[i]);
+}
+
 static int run_fill(struct prepared *self, struct run *run, Py_ssize_t count, PyObject *keywords)
 {
     PyObject *stream = keywords ? PyDict_GetItem(keywords, names.cuda_stream) : NULL;
     run->names_stream = self->keeps_stream || (stream && stream != Py_None);
+    packings_forget(self, run, keywords);
     if (keywords_put(run, keywords) < 0)
         return -1;
     bool follows = run->tensor_device != LPSD_DEVICE_HOST && !self->keeps_stream;
@@ -182,6 +194,11 @@ static int run_fill(struct prepared *self, struct run *run, Py_ssize_t count, Py
         return -1;
     for (size_t i = 0; i < run->drop_count; i++)
         batch_drop(run->call.op, &run->call.batch, run->drops[i]);
+    if (self->check && !array_present(&run->call.batch.status)) {
+        error_format(LPSD_INVALID_ARGUMENT,
+                     "status is None, but check=True needs it; prepare with check=False");
+        return -1;
+    }
     return batch_shrink(&run->call.batch, count);
 }
 
@@ -272,9 +289,17 @@ static int prepared_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(k
 {
     struct prepared *self = (struct prepared *)object;
     PyObject *call;
-    if (!PyArg_ParseTuple(args, "O!ppip", &PyTuple_Type, &call, &self->check, &self->keeps_stream,
-                          &self->tensor_device, &self->needs_after))
+    PyObject *packed;
+    if (!PyArg_ParseTuple(args, "O!ppipO!", &PyTuple_Type, &call, &self->check, &self->keeps_stream,
+                          &self->tensor_device, &self->needs_after, &PyTuple_Type, &packed))
         return -1;
+    self->packed_count = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(packed) && (size_t)i < ARGUMENT_COUNT / LIST_ARRAYS;
+         i++) {
+        size_t id = argument_find(PyTuple_GetItem(packed, i));
+        if (id < ARGUMENT_COUNT)
+            self->packed[self->packed_count++] = (uint16_t)id;
+    }
     return call_parse(&self->call, call);
 }
 

@@ -64,7 +64,7 @@ static void ladder_make(struct ladder *ladder, const uint64_t *keys, uint32_t co
     rank_keys_sort(memcpy(ladder->keys, keys, count * sizeof *keys), count);
     ladder->high = rank_key_value(ladder->keys[0]);
     ladder->scale =
-        BUCKETS / 2 / (ladder->high / 2 - rank_key_value(ladder->keys[count - 1]) / 2 + 1e-30F);
+        BUCKETS * 0.5F / (ladder->high / 2 - rank_key_value(ladder->keys[count - 1]) / 2 + 1e-30F);
     ladder->reach = 1;
     for (uint32_t bucket = 0, at = 0; bucket < BUCKETS; bucket++) {
         ladder->starts[bucket] = (uint16_t)at;

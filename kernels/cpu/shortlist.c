@@ -1,5 +1,6 @@
 #include "kernels/cpu/shortlist.h"
 
+#include "kernels/cpu/raiser.h"
 #include "kernels/cpu/search.h"
 #include "kernels/filters.h"
 
@@ -15,13 +16,6 @@ struct shortlist {
     float threshold;
     uint32_t ties_end; /* from this id on, tokens that equal the threshold may be unlisted */
     float lowest;      /* no penalty raises a lower value to the threshold */
-};
-
-/* How far a row's penalties can raise a token. */
-struct raiser {
-    struct row row;              /* from row_raising */
-    uint32_t most;               /* no id is counted more often */
-    uint32_t counts[TABLE_SIZE]; /* the same for the ids of each remainder, if `most` is above 1 */
 };
 
 /* Sets a token's value, keeping the list in id order. False if there is no room. */
@@ -88,34 +82,6 @@ static bool add_biases(struct shortlist *list, const struct row *row, const stru
     return true;
 }
 
-static void raiser_make(struct raiser *raiser, const struct row *row)
-{
-    raiser->row = row_raising(row);
-    raiser->most = 1;
-    if (row->frequency_penalty >= 0)
-        return;
-    memset(raiser->counts, 0, sizeof raiser->counts);
-    for (uint32_t i = row->count_from; i < row->history_len; i++)
-        raiser->counts[(uint64_t)row_history_id(row, i) % TABLE_SIZE]++;
-    for (size_t slot = 0; slot < TABLE_SIZE; slot++)
-        raiser->most = raiser->counts[slot] > raiser->most ? raiser->counts[slot] : raiser->most;
-}
-
-/* The least value that the penalties could raise to `threshold`. */
-static float lowest_raised(const struct raiser *raiser, float threshold)
-{
-    uint32_t low = float_key(LOWEST_VALUE);
-    uint32_t high = float_key(threshold);
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if (raised(&raiser->row, float_from_key(middle), raiser->most) < threshold)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return float_from_key(high);
-}
-
 /* Lists the history's tokens that penalties could raise to the threshold. `seen` marks the ids that
  * have been considered, the biased ones first. */
 static bool add_raised(struct shortlist *list, const struct raiser *raiser, const struct view *view,
@@ -140,9 +106,8 @@ static bool add_raised(struct shortlist *list, const struct raiser *raiser, cons
                 if (!(logit >= list->lowest) || seen[id / 32] >> id % 32 & 1)
                     continue;
                 seen[id / 32] |= 1U << id % 32;
-                uint32_t times = raiser->most > 1 ? raiser->counts[id % TABLE_SIZE] : 1;
-                if (raised(&raiser->row, logit, times) >= list->threshold &&
-                    view_allows(view, id) && !shortlist_put(list, id, logit))
+                if (raiser_bound(raiser, id, logit) >= list->threshold && view_allows(view, id) &&
+                    !shortlist_put(list, id, logit))
                     return false;
             }
         }
@@ -258,7 +223,7 @@ uint32_t shortlist_make(struct cpu_worker *worker, const struct task *task, cons
     for (uint32_t tried = plan.top_k + plan.top_k / 8 + 2; tried <= view->tiles / 2; tried *= 4) {
         list.threshold =
             search_threshold(view->ops, view->maxima, view->tiles, tried, worker->work);
-        list.lowest = raises ? lowest_raised(&raiser, list.threshold) : list.threshold;
+        list.lowest = raises ? raiser_lowest(&raiser, list.threshold) : list.threshold;
         if (!add_plain(&list, worker, tried))
             break;
         if (raises || row->bias_ids.len > 0)

@@ -16,6 +16,7 @@
 #define PINNED_SCORES UINT64_C(0xCFDE1D99281E1369)
 
 #define PINNED_TRIALS 60
+#define RARE_BATCH 1000
 #define SWEEP_VOCAB 262144
 
 extern const struct cpu_ops cpu_ops_emulated_avx512;
@@ -276,24 +277,26 @@ bool check_rare_rate(double probability, uint32_t vocab, uint32_t draws, struct 
 {
     const struct cpu_ops *ops;
     uint16_t *logits = calloc(vocab, sizeof *logits);
-    int32_t *tokens = calloc(draws, sizeof *tokens);
-    if (!logits || !tokens || cpu_ops_find(NULL, &ops, why))
+    int32_t tokens[RARE_BATCH];
+    if (!logits || cpu_ops_find(NULL, &ops, why))
         abort();
     logits[0] = 0x3F80; /* 1 in bf16, over zeros */
     struct task task = {.op = LPSD_OP_SAMPLE,
-                        .args = {.logits = lpsd_table(logits, LPSD_BF16, draws, vocab),
+                        .args = {.logits = lpsd_table(logits, LPSD_BF16, RARE_BATCH, vocab),
                                  .temperature = lpsd_real(-1 / natural_log(probability)),
                                  .draw = lpsd_integer(LPSD_DRAW_RACE),
-                                 .tokens = lpsd_results(tokens, LPSD_I32, draws, 1)}};
+                                 .tokens = lpsd_results(tokens, LPSD_I32, RARE_BATCH, 1)}};
     task.args.logits.stride = 0;
     if (task_check(&task, why))
         abort();
-    run(ops, &task, NULL, NULL);
     uint32_t rare = 0;
-    for (uint32_t i = 0; i < draws; i++)
-        rare += tokens[i] > 0;
+    for (uint32_t offset = 0; offset < draws / RARE_BATCH; offset++) {
+        task.args.offset = lpsd_integer(offset);
+        run(ops, &task, NULL, NULL);
+        for (uint32_t i = 0; i < RARE_BATCH; i++)
+            rare += tokens[i] > 0;
+    }
     free(logits);
-    free(tokens);
     double expected = draws * (1 - 1 / (1 + (vocab - 1) * probability));
     fault_format(why, LPSD_INTERNAL_ERROR, "%u rare tokens won, not %.0f", rare, expected);
     return fabs(rare - expected) < 4 * sqrt(expected);

@@ -32,7 +32,7 @@ bool check_pinned_weights(void (*disturb)(void), void (*settle)(void), struct fa
 bool check_pinned_races(void (*disturb)(void), void (*settle)(void), struct fault *why);
 
 /* One token races against others that are each `probability` times as likely, and they win as often
- * as they should, within four standard deviations. */
+ * as they should, within four standard deviations. `draws` is a multiple of 1,000. */
 bool check_rare_rate(double probability, uint32_t vocab, uint32_t draws, struct fault *why);
 
 #endif

@@ -37,7 +37,7 @@ static void fill_peaked(struct peaked_row *row, struct dice *dice)
     for (uint32_t id = 0; id < VOCAB; id++)
         store_logit(row->logits, row->type, id,
                     (float)(9 - bit * (bits_below + (spread ? spread * dice_normal(dice) : 0))));
-    uint32_t width = (uint32_t)DICE_PICK(dice, 20, 200, VOCAB / HEAVY);
+    uint32_t width = (uint32_t)DICE_PICK(dice, 20, 200, (double)VOCAB / HEAVY);
     uint32_t first = dice_below(dice, 2) * (VOCAB - HEAVY * width);
     for (uint32_t rank = 0; rank < HEAVY; rank++) {
         row->heavy[rank] = first + (rank * 5 + 2) % HEAVY * width + dice_below(dice, width);

@@ -85,7 +85,7 @@ Test(race, a_score_never_falls_as_the_value_or_the_noise_rises)
 static uint32_t octile(uint64_t offset, uint32_t id)
 {
     struct race race = race_make(3, offset, 0, 1, false);
-    return (uint32_t)(7.9999999 * exp(-exp(-plain_noise(&race, id))));
+    return (uint32_t)(7.9999999 * exp(-exp(-(double)plain_noise(&race, id))));
 }
 
 Test(race, neighbouring_ids_and_offsets_have_independent_noise)

@@ -43,7 +43,7 @@ def take_turns(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
 
 
 def alternate(calls: Mapping[str, Call], rows: int) -> dict[str, float]:
-    """As `take_turns`, but the medians of far shorter turns, for quick contenders over the same logits.
+    """As `take_turns`, but medians of far shorter turns, for quick contenders over the same logits.
 
     They keep the caches warm for each other, and share even a brief change in the machine's speed.
     """

@@ -105,7 +105,8 @@ static lpsd_code tracer_follow_order(struct tracer *tracer, bool greedy)
     bool bands = whole->typical_p.place || whole->xtc_probability.place;
     bool filtered = !greedy || (order == LPSD_ORDER_LLAMACPP && bands);
     /* JOINT's top_p measures all that is allowed wherever it stands, so it is shown after top_k. */
-    uint32_t shown = order == LPSD_ORDER_JOINT ? LPSD_ORDER_HF : (uint32_t)order;
+    uint32_t shown =
+        order == LPSD_ORDER_VLLM || order == LPSD_ORDER_LLAMACPP ? (uint32_t)order : LPSD_ORDER_HF;
     for (uint32_t i = 0; filtered && i < ORDER_STAGES; i++)
         TRY(tracer_step(tracer, &FILTER_STAGES[order_stage(shown, i)]));
     return greedy ? tracer_step(tracer, &GREEDY) : LPSD_OK;

@@ -107,8 +107,8 @@ LANES_INLINE void tail_make(struct chain_work *work, bool own_logits, float temp
 
 /* Turns `*row` from the head into the tail. What the head kept lies in work->candidates' values and
  * ids, where this lane's entries end at `end`. `c` is room for this lane alone. */
-LANES_STEP void chain_run(struct chain_work *work, lpsd_op op, uint32_t end, struct candidates *c,
-                          struct row *row)
+LANES_INLINE void chain_run(struct chain_work *work, lpsd_op op, uint32_t end, struct candidates *c,
+                            struct row *row)
 {
     const struct chain *chain = &work->chain;
     struct candidate_work *list = &work->candidates;

@@ -80,7 +80,7 @@ union lanes_cell {
     uint64_t wide;
 };
 
-LANES_STEP void lanes_cell_clear(union lanes_cell *cell)
+LANES_INLINE void lanes_cell_clear(union lanes_cell *cell)
 {
     lanes_sync();
     if (lane_index() == 0)

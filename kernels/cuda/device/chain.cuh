@@ -29,7 +29,7 @@ NOINLINE void head_open()
 }
 
 /* Runs the chain on what the head's cut keeps, and puts the tail in the head's place. */
-NOINLINE void tail_open()
+static INLINE void tail_open()
 {
     Shared &s = shared();
     candidate_work &list = s.chain.candidates;

@@ -23,9 +23,10 @@ _CAPTURE_RELAXED = 2
 _OUT_OF_MEMORY = 2
 _NOT_READY = 600
 
-# The (device, address) of each allocation that is no longer used. Freeing one would ruin a graph's
+# The (device, address, size) of each allocation that is no longer used. Freeing one would ruin a graph's
 # capture, and the garbage collector may run in the middle of one.
-_retired: collections.deque[tuple[int, c_uint64]] = collections.deque()
+_retired: collections.deque[tuple[int, c_uint64, int]] = collections.deque()
+_MOST_RETIRED, _MOST_RETIRED_BYTES = 256, 64 << 20
 
 
 @functools.cache
@@ -122,7 +123,7 @@ def download(view: View, stream: int) -> NDArray:
 def release_retired() -> None:
     with contextlib.suppress(IndexError):  # the last one is gone, perhaps to another thread
         while True:
-            device, address = _retired.popleft()
+            device, address, _ = _retired.popleft()
             # After a fatal error the memory is gone anyway.
             with contextlib.suppress(Error), current(device):
                 call("cuMemFree_v2", address)
@@ -130,12 +131,21 @@ def release_retired() -> None:
 
 class _Allocation:
     def __init__(self, device: int, size: int) -> None:
-        release_retired()
+        size = max(size, 1)
+        if (
+            len(_retired) >= _MOST_RETIRED
+            or sum(each[2] for each in _retired.copy()) >= _MOST_RETIRED_BYTES
+        ):
+            release_retired()
         address = c_uint64()
         with current(device):
-            call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+            try:
+                call("cuMemAlloc_v2", byref(address), c_size_t(size))
+            except NoMemory:
+                release_retired()
+                call("cuMemAlloc_v2", byref(address), c_size_t(size))
         self.address = address.value
-        weakref.finalize(self, _retired.append, (device, address)).atexit = False
+        weakref.finalize(self, _retired.append, (device, address, size)).atexit = False
 
 
 def allocate(shape: Shape, dtype: DType, device: int, stream: int) -> View:

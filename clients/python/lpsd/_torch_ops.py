@@ -14,6 +14,10 @@ def _sample(logits: Tensor, options: dict[str, Any]) -> Tensor:
     given = {name: value for name, value in options.items() if value is not None}
     # An operator is a function of its arguments, so an absent seed is 0, and not fresh entropy.
     given.setdefault("seed", 0)
+    if logits.is_cuda and "history" in given:
+        # Scratch from torch's allocator lets a captured graph have many instances.
+        size = shared_sampler().workspace_size("sample", logits, **given)
+        given["workspace"] = logits.new_empty(size, dtype=torch.uint8) if size else None
     tokens: Tensor = shared_sampler().sample(logits, check=not logits.is_cuda, **given).tokens
     return tokens
 

@@ -124,8 +124,12 @@ static void describe_sample(lpsd_batch *batch, enum trial trial, const struct in
         describe_chain(batch, in, out);
     } else if (trial == SAMPLE_BF16 || trial == SAMPLE_ALIGNED) {
         batch->logits = lpsd_table(in->bf16, LPSD_BF16, ROWS, VOCAB);
-        batch->history = batch->bias_ids = lpsd_table(in->ids, LPSD_I32, ROWS, LISTED);
-        batch->bias_values = lpsd_table(in->biases, LPSD_F32, ROWS, LISTED);
+        batch->history = lpsd_table(in->ids, LPSD_I32, ROWS, LISTED);
+        /* A bias would keep the aligned rows off the fast path. */
+        if (trial == SAMPLE_BF16) {
+            batch->bias_ids = batch->history;
+            batch->bias_values = lpsd_table(in->biases, LPSD_F32, ROWS, LISTED);
+        }
         batch->repetition_penalty = lpsd_real(1.1);
         batch->frequency_penalty = lpsd_real(0.3);
     } else if (trial == SAMPLE_F16) {

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const chosen = getenv("LPSD_MUTANT");
+static const char *const mutant_name = getenv("LPSD_MUTANT");
 
 static bool mutant_is(const char *name)
 {
-    return chosen && strcmp(chosen, name) == 0;
+    return mutant_name && strcmp(mutant_name, name) == 0;
 }
 
 #include "tests/cuda_host/harness_kernel.cc"

@@ -117,9 +117,15 @@ struct llama_sampler *llama_sampler_init_temp_ext(float temperature, float range
                 .temperature = temperature, .dynatemp_range = range, .dynatemp_exponent = exponent);
 }
 
+/* An unseeded draw takes the seed that llama.cpp chose, so the seed that it reports repeats the
+ * text. */
+#define SEED_OF(sampler, seed) \
+    ((seed) == LLAMA_DEFAULT_SEED ? STOCK(llama_sampler_get_seed)(sampler) : (seed))
+
 struct llama_sampler *llama_sampler_init_dist(uint32_t seed)
 {
-    return NOTE(STOCK(llama_sampler_init_dist)(seed), LINK_DIST, .seed = seed);
+    struct llama_sampler *sampler = STOCK(llama_sampler_init_dist)(seed);
+    return NOTE(sampler, LINK_DIST, .seed = SEED_OF(sampler, seed));
 }
 
 struct llama_sampler *llama_sampler_init_greedy(void)
@@ -130,21 +136,24 @@ struct llama_sampler *llama_sampler_init_greedy(void)
 struct llama_sampler *llama_sampler_init_mirostat(int32_t vocab, uint32_t seed, float tau,
                                                   float eta, int32_t best)
 {
-    return NOTE(STOCK(llama_sampler_init_mirostat)(vocab, seed, tau, eta, best),
-                best == MIROSTAT_BEST ? LINK_MIROSTAT : LINK_OTHER_DRAW, .seed = seed,
-                .mirostat = 1, .mirostat_tau = tau, .mirostat_eta = eta);
+    struct llama_sampler *sampler = STOCK(llama_sampler_init_mirostat)(vocab, seed, tau, eta, best);
+    return NOTE(sampler, best == MIROSTAT_BEST ? LINK_MIROSTAT : LINK_OTHER_DRAW,
+                .seed = SEED_OF(sampler, seed), .mirostat = 1, .mirostat_tau = tau,
+                .mirostat_eta = eta);
 }
 
 struct llama_sampler *llama_sampler_init_mirostat_v2(uint32_t seed, float tau, float eta)
 {
-    return NOTE(STOCK(llama_sampler_init_mirostat_v2)(seed, tau, eta), LINK_MIROSTAT, .seed = seed,
-                .mirostat = 2, .mirostat_tau = tau, .mirostat_eta = eta);
+    struct llama_sampler *sampler = STOCK(llama_sampler_init_mirostat_v2)(seed, tau, eta);
+    return NOTE(sampler, LINK_MIROSTAT, .seed = SEED_OF(sampler, seed), .mirostat = 2,
+                .mirostat_tau = tau, .mirostat_eta = eta);
 }
 
 struct llama_sampler *llama_sampler_init_adaptive_p(float target, float decay, uint32_t seed)
 {
-    return NOTE(STOCK(llama_sampler_init_adaptive_p)(target, decay, seed), LINK_ADAPTIVE_P,
-                .seed = seed, .adaptive_target = target, .adaptive_decay = decay);
+    struct llama_sampler *sampler = STOCK(llama_sampler_init_adaptive_p)(target, decay, seed);
+    return NOTE(sampler, LINK_ADAPTIVE_P, .seed = SEED_OF(sampler, seed), .adaptive_target = target,
+                .adaptive_decay = decay);
 }
 
 void llama_sampler_chain_add(struct llama_sampler *chain, struct llama_sampler *sampler)

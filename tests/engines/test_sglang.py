@@ -139,6 +139,9 @@ def test_what_lpsd_cannot_do_runs_in_sglang_and_changes_no_other_request(servers
         ours.result()["output_top_logprobs"], stock["output_top_logprobs"]
     ):
         assert [e[0] for e in our_top] == pytest.approx([e[0] for e in stock_top], abs=2e-3)
+    named = generate(server, {"token_ids_logprob": list(range(1025))})
+    assert [len(step) for step in named["output_token_ids_logprobs"]] == [1025] * 12
+    assert "made itself" not in server.log()
     for reason in "return_sampling_mask", "more than 1024 logprobs":
         assert server.log().count(f"requests with {reason} to SGLang's own sampler") == 1
 

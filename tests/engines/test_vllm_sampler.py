@@ -147,11 +147,14 @@ def test_a_request_in_the_middle_of_its_prompt_gets_no_token(kind):
 
 
 @pytest.mark.parametrize("kind", RUNNERS)
-def test_a_row_of_nans_spoils_no_other(kind):
+def test_a_row_of_nans_spoils_no_other(kind, caplog):
+    _hooks.VLLM.logged_statuses.discard(lpsd.Status.BAD_VALUE)
     rig, logits = Rig(make_runner(kind)), make_logits(2)
     rig.admit([Request(SamplingParams(temperature=0)) for _ in range(2)])
     logits[0] = torch.nan
-    assert kept(rig.step(logits)) == [[0], [logits[1].argmax()]]
+    for _ in range(2):
+        assert kept(rig.step(logits)) == [[0], [logits[1].argmax()]]
+    assert caplog.text.count("token 0 for a row that is BAD_VALUE") == 1
 
 
 def with_likely_drafts(rng, requests):

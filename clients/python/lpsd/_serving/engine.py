@@ -15,6 +15,7 @@ import torch
 
 import lpsd
 
+from .._arrays import NDArray
 from . import extras
 
 log = logging.getLogger("lpsd")
@@ -35,6 +36,7 @@ class Engine:
     package: str
     versions: str
     handovers: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    logged_statuses: set[int] = dataclasses.field(default_factory=lambda: {lpsd.Status.OK})
 
     def open(self, device: torch.device) -> tuple[lpsd.Sampler, str]:
         """The sampler that LPSD_SAMPLER names, and the draw that LPSD_DRAW names."""
@@ -57,6 +59,13 @@ class Engine:
             log.warning("lpsd leaves requests with %s to %s's own sampler", reason, self.name)
         elif str(count).rstrip("0") == "1":
             log.info("lpsd has left %d requests with %s to %s", count, reason, self.name)
+
+    def log_failures(self, statuses: NDArray) -> None:
+        """Logs the first row that fails in each way. Only a step on the CPU can wait to know."""
+        if statuses.any():
+            for status in set(statuses.tolist()) - self.logged_statuses:
+                self.logged_statuses.add(status)
+                log.warning("lpsd gave token 0 for a row that is %s", lpsd.Status(status).name)
 
     def extras(self, given: Any, vocab: int, obstacle: str | None) -> dict[str, Any]:
         """A request's extra arguments, in a worker, which has no way to fail the request."""

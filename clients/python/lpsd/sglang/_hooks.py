@@ -117,6 +117,8 @@ def install() -> None:
     def sample_with_lpsd(pipeline: Any, logits_output: Any, forward_batch: Any, **step: Any) -> Any:
         sampler, slots = getattr(forward_batch.sampling_info.temperatures, "lpsd", (None, None))
         if sampler is None:  # a step with no requests, or one that SGLang makes up
+            if len(logits_output.next_token_logits):
+                SGLANG.count_handover("a batch that SGLang made itself")
             return sample(pipeline, logits_output, forward_batch, **step)
         if step["graph_token_ids"] is not None:  # the model's CUDA graph has drawn already
             tokens = sample(pipeline, logits_output, forward_batch, **step)

@@ -22,7 +22,8 @@ def obstacle(request: Any) -> str | None:
     """What a request asks for that only SGLang's sampler can draw with."""
     if request.return_sampling_mask:
         return "return_sampling_mask"
-    if _top_logprobs(request) > MOST_LOGPROBS:
+    named = request.logprob.token_ids_logprob if request.return_logprob else None
+    if max(_top_logprobs(request), len(named) if isinstance(named, list) else 0) > MOST_LOGPROBS:
         return f"more than {MOST_LOGPROBS} logprobs"
     return None
 

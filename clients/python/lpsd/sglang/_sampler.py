@@ -16,7 +16,7 @@ from .._arrays import NDArray
 from .._serving.engine import Engine
 from .._serving.logprobs import empty_results, named_ids, without_padding
 from .._serving.requests import MOST_LOGPROBS, Requests, keeps_state, reads_history
-from .._serving.tables import upload
+from .._serving.tables import as_argument, upload
 from . import _requests
 from ._history import History
 
@@ -53,11 +53,12 @@ class Sampler:
         self.lpsd, draw = engine.open(device)
         self._requests = Requests(self.lpsd, slots, device)
         self.history = History(self.lpsd, slots, device)
-        self._owners: list[str | None] = [None] * slots
+        self._owners: list[Any] = [None] * slots
         # The slots whose logits SGLang edits, and of those the ones whose tokens it draws.
         self._edited = np.zeros(slots, bool)
         self._handed_over = np.zeros(slots, bool)
-        self._status = torch.empty(slots, dtype=torch.int32, device=device)
+        self._status = as_argument(torch.empty(slots, dtype=torch.int32, device=device))
+        self._extras: list[dict[str, Any]] = [{}] * slots
         logits = torch.zeros((1, 1), device=device)
         self._sample = self.lpsd.prepare(
             "sample", logits, seed=0, stream=0, draw=draw, error_token=0, check=False
@@ -68,9 +69,11 @@ class Sampler:
         slot = request.kv.req_pool_idx
         obstacle = _requests.obstacle(request)
         reason = obstacle or _requests.edit_obstacle(request)
-        if reason and self._owners[slot] != request.rid:
-            self._engine.count_handover(reason)
-        self._owners[slot] = request.rid
+        if self._owners[slot] is not request.sampling_params:
+            params = self._owners[slot] = request.sampling_params
+            self._extras[slot] = self._engine.extras(params.custom_params, self._vocab, obstacle)
+            if reason:
+                self._engine.count_handover(reason)
         self._handed_over[slot], self._edited[slot] = obstacle is not None, reason is not None
 
         arguments = _requests.draw_arguments(request)
@@ -78,8 +81,7 @@ class Sampler:
             arguments = {"temperature": 0.0, "seed": arguments["seed"]}
         elif not reason:
             arguments |= _requests.edit_arguments(request, self._vocab)
-        extras = self._engine.extras(request.sampling_params.custom_params, self._vocab, obstacle)
-        self._requests.set(slot, **arguments, **extras)
+        self._requests.set(slot, **arguments, **self._extras[slot])
         self.history.start(slot, request, reads_history(self._requests.used_by([slot])))
 
     def _draw_in_engine(
@@ -135,6 +137,8 @@ class Sampler:
         tokens = torch.empty(len(slots), dtype=torch.int64, device=self._device)
         if batch.return_logprob:
             named = [own or [] for own in _drop_token_id_rows(batch.token_ids_logprobs)]
+            # A longer list would fail the whole call, and its request is handed over.
+            named = [own if len(own) <= MOST_LOGPROBS else [] for own in named]
             step |= empty_results(tokens, min(max(batch.top_logprobs_nums), MOST_LOGPROBS))
             step |= named_ids(named, self._device)
         if keeps_state(arguments):
@@ -150,6 +154,8 @@ class Sampler:
             **arguments,
             **step,
         )
+        if logits.is_cpu:
+            self._engine.log_failures(status[: len(slots)])
         if keeps_state(arguments):
             self._requests.states[rows] = step["next_state"]
         if batch.return_logprob:

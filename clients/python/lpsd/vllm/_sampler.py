@@ -171,6 +171,11 @@ class Sampler:
             step |= empty_results(tokens, plan.top)
             step |= named_ids([self._named_ids[slot] for slot in batch.idx_mapping_np], self.device)
 
+    def run(self, call: Callable[..., Any], plan: _Plan, batch: Any, step: dict[str, Any]) -> None:
+        call(batch.num_reqs, **step)
+        if plan.tokens:  # the step is on the CPU
+            self._engine.log_failures(self._status[: batch.num_reqs])
+
     def complete_output(
         self, output: Any, plan: _Plan, batch: Any, step: dict[str, Any], stock: Callable[..., Any]
     ) -> None:
@@ -203,7 +208,7 @@ class Sampler:
             tokens = written = logits.new_empty((batch.num_reqs, 1), dtype=torch.int64)
         step = {"logits": logits, "offset": batch.seq_lens, "tokens": written, **plan.arguments}
         self.complete_step(step, plan, batch, tokens)
-        self._sample(batch.num_reqs, **step)
+        self.run(self._sample, plan, batch, step)
 
         counts = self.counts(plan.counts[0].clone(), batch) if batch.has_prefill else plan.counts
         output = self.make_output(tokens, None, None, *counts)

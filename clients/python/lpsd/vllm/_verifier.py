@@ -57,7 +57,7 @@ class Verifier:
         if draft_logits is not None:
             step["draft_probs"] = self._draft_probs(draft_logits, batch)
         sampler.complete_step(step, plan, batch, tokens)
-        self._verify(batch.num_reqs, **step)
+        sampler.run(self._verify, plan, batch, step)
 
         output = sampler.make_output(tokens, None, None, *sampler.counts(accepted + 1, batch))
         stock = functools.partial(self.stock, draft_logits=draft_logits)

@@ -12,7 +12,7 @@
 #define PLAN_KERNEL_NAME "lpsd_run_tasks"
 
 #define PLAN_MAX_JOBS 64
-#define PLAN_MAX_THREADS 640    /* leaves each thread the 96 registers that it needs */
+#define PLAN_MAX_THREADS 512    /* leaves each thread 128 registers, so that none spills */
 #define PLAN_MAX_CLUSTER 8      /* the largest that every GPU with clusters must support */
 #define PLAN_SHARED_BYTES 49152 /* dynamic; 48 KiB is the most that needs no opt-in */
 #define PLAN_MAX_SCRATCH ((size_t)256 << 20)

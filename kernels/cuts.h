@@ -1,4 +1,4 @@
-/* The stages of a chain, written once for both back ends. docs/sampling.md defines them. */
+/* The stages of a chain, written once for both back ends. docs/samplers.md defines them. */
 #ifndef LPSD_CUTS_H
 #define LPSD_CUTS_H
 
@@ -83,7 +83,10 @@ LANES_STEP void keep_top_h(struct candidates *c, float h)
         sum += parts[i];
     }
     sum = lanes_sum(&c->work->cell, sum);
-    if (h < 1)
+    /* The parts vanish where the best has all the weight, and the others then hold most of them. */
+    if (h < 1 && sum == 0)
+        keep_top_k(c, 1);
+    else if (h < 1)
         candidates_cut(
             c, by_rank(),
             candidates_select(c, by_rank(), parts, top_p_need(h, LPSD_TOP_P_WITHIN, sum), 0) + 1,

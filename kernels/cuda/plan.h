@@ -30,7 +30,7 @@ struct plan_job {
 #define PLAN_ARRAY_BYTES offsetof(lpsd_array, reserved)
 
 /* A job as the kernel receives it. A launch's parameters hold only 4 KiB, and leaving out each
- * array's `reserved` makes room for 128 arguments. */
+ * array's `reserved` makes room for every argument. */
 struct plan_packed_job {
     uint32_t end;
     uint32_t fast_positions; /* the task's positions if `fast` is filled in, and otherwise 0 */

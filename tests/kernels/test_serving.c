@@ -144,6 +144,12 @@ Test(serving, a_search_that_could_take_seconds_is_refused)
                  -LPSD_ROW_BAD_PARAM);
 }
 
+Test(serving, top_h_keeps_only_a_token_that_has_all_the_weight)
+{
+    cr_expect_eq(kept((lpsd_batch){.logits = FLOATS(0, -43, -71, -89), .top_h = lpsd_real(0.95)}),
+                 1);
+}
+
 Test(serving, slots_index_all_but_the_steps_columns)
 {
     int32_t by_slot[2], by_output[2];

@@ -76,10 +76,14 @@ def samplers(who: Contenders, peers: bool) -> Iterator[Cell]:
         yield Cell("prose", name, alternate(calls, len(x)))
 
     x = x[:BATCH]
-    for kind, make in (("text", text), ("one token", lambda length: np.ones(length, np.int32))):
+    # The histories end alike, since the last id decides how many places are compared.
+    for kind, ids in (
+        ("text", text(max(HISTORIES))),
+        ("one token", np.ones(max(HISTORIES), np.int32)),
+    ):
         for name, rule in (("DRY", DRY), ("35-grams", {"no_repeat_ngram_size": 35})):
             calls = {
-                f"{length} ids": lpsd(who, x, {**plain, **rule, "history": make(length)})
+                f"{length} ids": lpsd(who, x, {**plain, **rule, "history": ids[-length:]})
                 for length in HISTORIES
             }
             yield Cell(kind, name, alternate(calls, BATCH))

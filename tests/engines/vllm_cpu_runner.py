@@ -5,9 +5,13 @@ from unittest import mock
 
 
 def register():
+    import torch
+
+    # install.sh builds the kernels for AVX2, so neither runner may ask for wider ones.
+    for feature in ("amx_tile", "avx512", "avx512_bf16"):
+        setattr(torch.cpu, f"_is_{feature}_supported", lambda: False)
     if not os.environ.get("USE_CPU_RUNNER"):
         return
-    import torch
     from vllm.platforms.cpu import CpuPlatform
 
     check = CpuPlatform.check_and_update_config
@@ -20,5 +24,4 @@ def register():
 
     CpuPlatform.check_and_update_config = staticmethod(check_without_triton)
     CpuPlatform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
-    torch.cpu._is_amx_tile_supported = lambda: False  # install.sh builds for AVX2
     torch.compiler.set_stance("force_eager")  # the stock logprobs would compile for minutes

@@ -12,7 +12,7 @@ Test(ring, lies_where_the_protocol_says)
 {
     cr_expect_eq(offsetof(struct ring, announced), 8);
     cr_expect_eq(offsetof(struct ring, awaited_at), 16);
- cr_expect_eq(offsetof(struct ring, client_asleep), 128);
+    cr_expect_eq(offsetof(struct ring, client_asleep), 128);
     cr_expect_eq(offsetof(struct ring, client_dozing), 132);
     cr_expect_eq(offsetof(struct ring, submissions[1].entry.region), 256 + 32 + 24);
     cr_expect_eq(offsetof(struct ring, completions[0].entry.spin_ns), 8448 + 20);

@@ -19,7 +19,7 @@ llama: $(LLAMA_PRELOAD) ## build liblpsd-llama.so, which a stock llama-server pr
 $(LLAMA_PRELOAD_OBJECTS): OBJECT_FLAGS = -Iclients/llama/server
 $(LLAMA_PRELOAD): $(LLAMA_PRELOAD_OBJECTS) clients/llama/server/exports.map | $(LIBLPSD)
 	$(LINK) -shared -o $@ $(filter %.o,$^) -Wl,--version-script,$(filter %.map,$^) -z lazy \
-		-L$(@D) -llpsd -ldl -lm -Wl,-rpath,'$$ORIGIN'
+		-Wl,-soname,$(@F) -L$(@D) -llpsd -ldl -lm -Wl,-rpath,'$$ORIGIN'
 
 ifeq ($(wildcard $(PEERS_ENV)/include/llama.h),)
 TIDY_SKIP += clients/llama/lpsd_llama.c tests/llama/%

@@ -71,6 +71,7 @@ static struct rule *rule_read_name(struct gbnf_parser *parser)
                        sizeof(struct gbnf_name));
     }
     parser->at += size;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a name in the map is in the list. */
     return ((struct gbnf_name *)parser->names.data)[place].rule;
 }
 

@@ -159,7 +159,8 @@ static void transition_add(struct rule *from, struct ranges characters, struct r
 }
 
 /* Adds the transitions of one state. A character that continues no stop leads back to the first. */
-static void state_explore(struct bytes *states, const cJSON *stops, struct stop_state state)
+static void state_explore(struct bytes *states, const cJSON *stops, struct stop_state state,
+                          struct rule *first)
 {
     struct ranges continuing = {0};
     struct bytes text = {0};
@@ -182,8 +183,7 @@ static void state_explore(struct bytes *states, const cJSON *stops, struct stop_
                 transition_add(state.rule, one, to);
         }
     }
-    transition_add(state.rule, ranges_invert(&continuing, LAST_CHARACTER),
-                   ((struct stop_state *)states->data)->rule);
+    transition_add(state.rule, ranges_invert(&continuing, LAST_CHARACTER), first);
 }
 
 /* The rules recurse on the left, which costs the engine's parser least. */
@@ -197,7 +197,7 @@ static struct expr *free_rules(const cJSON *stops)
     for (size_t i = 0; i < states.size / sizeof first; i++) {
         struct stop_state state = ((struct stop_state *)states.data)[i];
         expr_add(any_state, expr_rule(state.rule));
-        state_explore(&states, stops, state);
+        state_explore(&states, stops, state, first.rule);
     }
     return any_state;
 }

@@ -226,6 +226,7 @@ lpsd_code vocab_from_file(const uint8_t *data, size_t size, uint32_t least, stru
     if (*root)
         code = json_read(*root, vocab, fault);
     for (uint32_t id = 0; code == LPSD_OK && id < vocab->count; id++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.Undefined*): vocab_widen zeroes what it adds. */
         if (vocab->tokens[id].kind == TOKEN_SPECIAL && vocab->tokens[id].size > 1 &&
             !bytes_append(&vocab->named, &id, sizeof id))
             code = memory_refuse(fault);

@@ -42,9 +42,10 @@ static void write_scored(struct cpu_worker *worker, struct position pos,
     for (uint32_t i = 0; i < scoring.count; i++) {
         uint32_t index = view_index(d->view, scoring_id(pos.task, &scoring, pos.output, i, token));
         float value = view_value(d->view, index);
-        columns[count] = i;
-        keys[count] = rank_key(value, index);
-        count += value > -INFINITY;
+        if (value > -INFINITY) {
+            columns[count] = i;
+            keys[count++] = rank_key(value, index);
+        }
     }
     bool ranked = array_present(scoring.rank);
     if (ranked && count > 0)

@@ -3,9 +3,9 @@
 #include "core/batch/task.h"
 #include "tests/fuzz/tensors.h"
 
-static void bias_exercise(const uint8_t *data, size_t size)
+static void bias_exercise(const uint8_t *data, size_t size, bool sequences)
 {
-    struct bias bias = {0};
+    struct bias_lists bias = {.sequences = sequences};
     struct fault fault = {0};
     if (accepted(bias_parse(data, size, &bias, &fault), &fault)) {
         const int64_t *starts = bias.starts.data, *lens = bias.lens.data;
@@ -26,6 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     };
     for (size_t i = 0; i < sizeof RULES / sizeof *RULES; i++)
         tensor_exercise(data, size, &RULES[i]);
-    bias_exercise(data, size);
+    bias_exercise(data, size, false);
+    bias_exercise(data, size, true);
     return 0;
 }

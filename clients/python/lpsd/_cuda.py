@@ -23,8 +23,8 @@ _CAPTURE_RELAXED = 2
 _OUT_OF_MEMORY = 2
 _NOT_READY = 600
 
-# The (device, address, size) of each allocation that is no longer used. Freeing one would ruin a graph's
-# capture, and the garbage collector may run in the middle of one.
+# The (device, address, size) of each allocation that is no longer used. Freeing one would ruin a
+# graph's capture, and the garbage collector may run in the middle of one.
 _retired: collections.deque[tuple[int, c_uint64, int]] = collections.deque()
 _MOST_RETIRED, _MOST_RETIRED_BYTES = 256, 64 << 20
 

@@ -50,11 +50,14 @@ static INLINE void output_open(const plan_packed_job *job, uint32_t output, uint
         s.pass.scratch = scratch;
     }
     __syncthreads();
-    /* A bad slot fails the row later. */
-    uint32_t slot = (uint32_t)larger<int64_t>(task_slot(&s.task, output), 0);
-    for (uint32_t id = threadIdx.x; id < ARGUMENT_COUNT; id += blockDim.x)
-        if (job->columns[id / 32] >> id % 32 & 1)
-            column_fetch(id, job->by_slot[id / 32] >> id % 32 & 1 ? slot : output);
+    for (uint32_t id = threadIdx.x; id < ARGUMENT_COUNT; id += blockDim.x) {
+        if (!(job->columns[id / 32] >> id % 32 & 1))
+            continue;
+        /* A bad slot fails the row later. */
+        bool by_slot = job->by_slot[id / 32] >> id % 32 & 1;
+        column_fetch(id,
+                     by_slot ? (uint32_t)larger<int64_t>(task_slot(&s.task, output), 0) : output);
+    }
     __syncthreads();
 }
 

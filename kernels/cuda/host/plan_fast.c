@@ -265,7 +265,7 @@ void fast_prepare(struct fast_call *call, const struct task *task)
     };
     call->slot = integers(task, &args->slots, counter(1, 0), 0, (int64_t)task->slot_count - 1);
     const lpsd_array *results[] = {&args->tokens, &args->status, &args->accepted};
-    for (size_t i = 0; i < sizeof results / sizeof *results; i++) {
+    for (size_t i = 0; i < sizeof results / sizeof results[0]; i++) {
         call->columns[FAST_TOKENS_AT + i] = addresses(results[i]);
         call->tables.wide_results |= (uint32_t)(results[i]->type == LPSD_I64) << i;
     }

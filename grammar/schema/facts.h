@@ -15,9 +15,11 @@ struct conjunction {
     bool incomplete; /* more holds than is listed */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared here. */
 #define CONJUNCTS_FOREACH(schema, all)                      \
     for (const cJSON *const *at_ = (all)->schemas, *schema; \
          at_ < (all)->schemas + (all)->count && (schema = *at_) != NULL; at_++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* `all`, which may be NULL, and one more schema. */
 struct conjunction conjunction_with(const struct conjunction *all, const cJSON *schema);

@@ -18,9 +18,11 @@ struct ranges {
     struct bytes items;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared here. */
 #define RANGES_FOREACH(range, set)                         \
     for (const struct id_range *range = (set)->items.data; \
          range && (const void *)range < bytes_end(&(set)->items); range++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void ranges_add(struct ranges *set, uint32_t first, uint32_t last);
 void ranges_add_all(struct ranges *set, const struct ranges *other);

@@ -49,7 +49,7 @@ bench-engines: ## time vLLM and SGLang with their own samplers and with lpsd (or
 	+@$(MAKE) --no-print-directory -j1 bench-vllm bench-sglang
 
 bench-vllm: $(PYTHON_PACKAGE) $(VLLM)/installed
-	@$(call engine_python,$(VLLM)) -u bench/engines/run.py vllm $(BENCH_MODEL) $(ONLY)
+	@$(call engine_python,$(VLLM)) -u bench/engines/compare.py vllm $(BENCH_MODEL) $(ONLY)
 
 bench-sglang: $(PYTHON_PACKAGE) $(SGLANG)/installed
-	@$(call engine_python,$(SGLANG)) -u bench/engines/run.py sglang $(BENCH_MODEL) $(ONLY)
+	@$(call engine_python,$(SGLANG)) -u bench/engines/compare.py sglang $(BENCH_MODEL) $(ONLY)

@@ -40,5 +40,5 @@ test-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(SERVED_GGUF)
 
 bench-engines: bench-llama-server
 bench-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(LLAMA_PROBE) $(SERVED_GGUF)
-	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -u bench/llama/run.py \
+	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -u bench/llama/compare_server.py \
 		$(abspath $(LLAMA_PROBE)) $(ONLY)

@@ -1,4 +1,4 @@
-"""usage: run.py PROBE [speed] [seeds]
+"""usage: compare_server.py PROBE [speed] [seeds]
 
 Starts llama-server three times, stock, with lpsd embedded and with the daemon, and takes turns.
 """

@@ -1,4 +1,4 @@
-"""usage: run.py vllm|sglang MODEL [speed] [seeds]
+"""usage: compare.py vllm|sglang MODEL [speed] [seeds]
 
 Starts the engine three times, stock, with lpsd embedded and with the daemon, and takes turns.
 """

@@ -206,6 +206,21 @@ Test(serving, a_tree_descends_to_the_first_child_that_matches)
     cr_expect_eq(accepted, 2);
 }
 
+Test(serving, a_budget_runs_out_inside_a_tree)
+{
+    int32_t tokens[5];
+    run_batch(LPSD_OP_VERIFY, (lpsd_batch){.logits = staircase(),
+                                           GREEDY,
+                                           .draft_tokens = IDS(3, 1, 3, 0),
+                                           .draft_parents = IDS(-1, -1, 1, 1),
+                                           .history = IDS(4),
+                                           .thinking_budget = lpsd_integer(1),
+                                           .thinking_start = IDS(4),
+                                           .thinking_end = IDS(0),
+                                           .tokens = lpsd_results(tokens, LPSD_I32, 1, 5)});
+    cr_expect_arr_eq(tokens, ((int32_t[]){1, 0, 5, -1, -1}), sizeof tokens);
+}
+
 Test(serving, only_a_failed_row_gets_the_error_token)
 {
     int32_t tokens[3];

@@ -17,7 +17,7 @@ KERNELS := $(OUT)/obj/libkernels.a
 KERNELS_OBJECTS += $(CPU_OBJECTS)
 KERNELS_LIBS += -lm
 
-$(PASS_OBJECTS): $(OUT)/obj/kernels/cpu/passes-%.o: kernels/cpu/passes.c Makefile
+$(PASS_OBJECTS): $(OUT)/obj/kernels/cpu/passes-%.o: kernels/cpu/passes.c $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(COMPILE) -DLPSD_ISA_$* $(ISA_FLAGS_$*) $(PASS_FLAGS) -c $< -o $@
 

@@ -3,14 +3,29 @@
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib
+LIBEXECDIR ?= $(PREFIX)/libexec
+SYSCONFDIR ?= /etc
 INCLUDEDIR ?= $(PREFIX)/include
 MANDIR ?= $(PREFIX)/share/man
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 ZSHDIR ?= $(PREFIX)/share/zsh/site-functions
 
+# The programs and the library find the grammar worker relative to themselves, so an installed tree
+# can be moved. They always try the usual places, so a change of PREFIX alone rebuilds nothing.
+USUAL_WORKER_PLACES := ../libexec/lpsd ../../libexec/lpsd
+path_to_worker = $(shell realpath -m --relative-to='$(1)' '$(LIBEXECDIR)/lpsd')
+WORKER_PLACES := $(filter-out $(USUAL_WORKER_PLACES), \
+	$(call path_to_worker,$(BINDIR)) $(call path_to_worker,$(LIBDIR))) $(USUAL_WORKER_PLACES)
+
+FOLDER_FLAGS := -DLPSD_SYSCONFDIR='"$(SYSCONFDIR)"' -DLPSD_WORKER_PLACES='$(WORKER_PLACES:%="%",)'
+FOLDER_OBJECTS := $(call objects,daemon/command.c grammar/supervisor/program.c)
+$(eval $(call stamp,$(OUT)/obj/folders,FOLDER_FLAGS))
+$(FOLDER_OBJECTS): $(OUT)/obj/folders
+$(FOLDER_OBJECTS): OBJECT_FLAGS += $(FOLDER_FLAGS)
+
 SOVERSION := $(LIBLPSD_SONAME:liblpsd.so.%=%)
 INSTALL_ENV = $(foreach name,OUT VERSION SOVERSION GRAMMAR_ENGINE DESTDIR PREFIX BINDIR LIBDIR \
-	INCLUDEDIR MANDIR UNITDIR ZSHDIR,$(name)='$($(name))')
+	LIBEXECDIR SYSCONFDIR INCLUDEDIR MANDIR UNITDIR ZSHDIR,$(name)='$($(name))')
 
 .PHONY: install uninstall deb
 install: all ## install under DESTDIR and PREFIX (default /usr/local)

@@ -6,7 +6,7 @@ set -euo pipefail
 action=$1
 : "${OUT:?} ${VERSION:?} ${BINDIR:?} ${LIBDIR:?} ${INCLUDEDIR:?} ${UNITDIR:?}"
 share=${PREFIX?}/share
-libexec=$PREFIX/libexec/lpsd
+libexec=${LIBEXECDIR:?}/lpsd
 engine=$libexec/llguidance
 
 # put MODE SOURCE TARGET
@@ -80,7 +80,8 @@ units() {
 manuals() {
     local page
     for page in docs/man/*.[1-9]; do
-        put_edited "$page" "${MANDIR:?}/man${page##*.}/${page##*/}" /usr/share/doc "$share/doc"
+        put_edited "$page" "${MANDIR:?}/man${page##*.}/${page##*/}" /usr/share/doc "$share/doc" \
+            /etc/lpsd "${SYSCONFDIR:?}/lpsd"
     done
     put_all 644 "$share/doc/lpsd" docs/*.*
     put_all 644 "$share/doc/lpsd/examples" packaging/lpsd.json

@@ -18,7 +18,7 @@ spec:
   initContainers:
     # A sidecar is ready before the server starts, and stops after it.
     - name: lpsd
-      image: lpsd:0.1.0
+      image: lpsd:0.2.0
       restartPolicy: Always
       args: ["--socket-mode", "0660", "--threads", "2"]
       securityContext:

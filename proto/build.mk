@@ -15,7 +15,7 @@ $(PROTO_GENERATED) &: proto/lpsd.proto proto/lpsd.options
 	@mkdir -p $(OUT)/gen
 	$(NANOPB) -q -I proto -D $(OUT)/gen lpsd.proto
 
-$(OUT)/obj/proto/lpsd.pb.o: $(PROTO_GENERATED)
+$(OUT)/obj/proto/lpsd.pb.o: $(PROTO_GENERATED) $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(COMPILE) -c $(OUT)/gen/lpsd.pb.c -o $@
 

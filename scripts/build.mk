@@ -58,8 +58,8 @@ TYPED_FILES = $(filter-out tests/% %/setup.py,$(PYTHON_FILES))
 
 lint: ## run clang-format, clang-tidy, ruff, mypy, shellcheck and the check of layers (on PATHS)
 	@scripts/setup.sh build python test lint
-	+@$(SUBMAKE) --keep-going VARIANT=lint NVCC= lint-format lint-layers lint-python lint-shell \
-		lint-tidy
+	+@$(SUBMAKE) --keep-going VARIANT=lint NVCC= WERROR=-Werror lint-format lint-layers \
+		lint-python lint-shell lint-tidy
 	@echo "lint is clean"
 
 lint-format:

@@ -26,8 +26,7 @@ class BuildWithMake(build_py):
         # A folder of its own, since make cannot take a path with a space, as the checkout's may be.
         with tempfile.TemporaryDirectory(dir=SCRATCH) as payload:
             settings = [f"PAYLOAD={Path(payload).relative_to(ROOT)}", f"PYTHON='{sys.executable}'"]
-            # A newer compiler's warning should not stop an installation.
-            command = ["make", *jobs, "python-payload", "WERROR=", *settings]
+            command = ["make", *jobs, "python-payload", *settings]
             subprocess.run(command, cwd=ROOT, check=True)
             shutil.copytree(payload, package, dirs_exist_ok=True)
         package.chmod(0o755)

@@ -52,8 +52,8 @@ void grammar_program_init(struct grammar_program *program, const struct grammar_
 
 static lpsd_code worker_find(const struct grammar_program *program, char *path, struct fault *fault)
 {
-    /* Beside it; from bin or lib; from a multiarch lib folder. */
-    static const char *const PLACES[] = {".", "../libexec/lpsd", "../../libexec/lpsd"};
+    /* packaging/build.mk gives the paths from BINDIR and LIBDIR to LIBEXECDIR. */
+    static const char *const PLACES[] = {".", LPSD_WORKER_PLACES};
     if (*program->worker) {
         memcpy(path, program->worker, PATH_MAX);
         return LPSD_OK;
@@ -64,8 +64,8 @@ static lpsd_code worker_find(const struct grammar_program *program, char *path, 
             return LPSD_OK;
     return fault_set(fault, LPSD_UNSUPPORTED,
                      "constraints need the program " WORKER_NAME ", which is not in "
-                     "%s/../libexec/lpsd; install all of lpsd, or set LPSD_GRAMMAR_WORKER to it",
-                     program->home);
+                     "%s/%s; install all of lpsd, or set LPSD_GRAMMAR_WORKER to it",
+                     program->home, PLACES[1]);
 }
 
 /* Returns an error number. The worker's output is dropped, as the engine may print grammars. It

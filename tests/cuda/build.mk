@@ -14,7 +14,7 @@ $(CUDA_TEST) $(CUDA_TEST)-sm75 $(CUDA_TEST)-mutant: $(CPU_OBJECTS) $(CORE_OBJECT
 	$(LINK) -o $@ $^ -lm
 
 # The code for GPUs without clusters or warp reductions.
-$(CUDA_TEST_OUT)/sm75.o: tests/cuda_host/harness_kernel.cc
+$(CUDA_TEST_OUT)/sm75.o: tests/cuda_host/harness_kernel.cc $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(HARNESS_COMPILE) -DDEVICE_ARCH=750 -c $< -o $@
 
@@ -24,7 +24,7 @@ $(MUTANT_SOURCES): $(CUDA_TEST_OUT)/mutant/%: % tests/cuda/mutant.sed
 	@mkdir -p $(@D)
 	sed -f tests/cuda/mutant.sed $< > $@
 
-$(CUDA_TEST_OUT)/mutant.o: tests/cuda/mutant.cc $(MUTANT_SOURCES)
+$(CUDA_TEST_OUT)/mutant.o: tests/cuda/mutant.cc $(MUTANT_SOURCES) $(FLAGS_STAMP)
 	$(HARNESS_COMPILE) -iquote $(@D)/mutant -O0 -fno-sanitize=undefined \
 		-D__forceinline__=inline -c $< -o $@
 

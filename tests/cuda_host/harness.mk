@@ -9,6 +9,6 @@ $(HARNESS_SCHEDULER): OBJECT_FLAGS += -O2 -fno-sanitize=all -fcf-protection=none
 HARNESS_COMPILE = $(CXX) -std=c++17 $(LPSD_CPPFLAGS) $(CPPFLAGS) -Wall -Wextra -Wshadow $(WERROR) \
 	$(CFLAGS) $(SANITIZE) $(EXACT) -g1 -fno-strict-aliasing -fno-exceptions -fno-rtti -fPIC -MMD -MP
 
-$(OUT)/obj/tests/cuda_host/%.o: tests/cuda_host/%.cc
+$(OUT)/obj/tests/cuda_host/%.o: tests/cuda_host/%.cc $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(HARNESS_COMPILE) -c $< -o $@

@@ -9,7 +9,7 @@ TIDY_SKIP += $(if $(CUDA_INCLUDE),,$(GPU_CHECK_SOURCES))
 $(call objects,$(GPU_CHECK_SOURCES)): OBJECT_FLAGS += $(CUDA_FLAGS)
 
 # The programs start bin/lpsd of the folder that they run in: $(OUT), or the bundle.
-$(OUT)/obj/tests/gpu/support.o: tests/support/support.c
+$(OUT)/obj/tests/gpu/support.o: tests/support/support.c $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(COMPILE) -DLPSD_OUT='"."' -c $< -o $@
 

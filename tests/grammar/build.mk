@@ -2,7 +2,7 @@
 
 SCRIPTED_ENGINE := $(BUILD)/tests/libscripted-engine.so
 $(SCRIPTED_ENGINE): tests/grammar/scripted_engine.c tests/grammar/scripted_engine.h \
-		grammar/worker/engine.h
+		grammar/worker/engine.h $(if $(VARIANT),,$(FLAGS_STAMP))
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(LPSD_CPPFLAGS) $(WARNINGS) $(CFLAGS) -fPIC -shared -o $@ $<
 

@@ -6,7 +6,7 @@ EMULATED_AVX512 := $(OUT)/obj/tests/kernels/passes-emulated.o
 KERNEL_CHECKS := $(call objects,tests/kernels/checks.c $(wildcard tests/kernels/reference*.c)) $(TRIAL_OBJECTS) \
 	$(if $(filter x86_64,$(MACHINE)),$(EMULATED_AVX512)) $(CPU_OBJECTS) $(CORE_OBJECTS)
 
-$(EMULATED_AVX512): kernels/cpu/passes.c
+$(EMULATED_AVX512): kernels/cpu/passes.c $(FLAGS_STAMP)
 	@mkdir -p $(@D)
 	$(COMPILE) -DLPSD_ISA_avx512 -include tests/kernels/emulated_avx512.h -Wno-psabi \
 		$(PASS_FLAGS) -c $< -o $@

@@ -1,11 +1,13 @@
 """Runs a daemon under clients that come, go, blunder and get killed, and watches for growth.
 
 The time is split into rounds, of which the first is a warm-up. After each, the daemon and its
-grammar processes are measured at rest. One client stays connected throughout.
+grammar processes are measured at rest. One client stays connected throughout. Now and then the
+daemon is stopped for a moment, which sends the clients that have a fallback there and back.
 """
 
 import argparse
 import contextlib
+import logging
 import mmap
 import os
 import random
@@ -21,6 +23,8 @@ from workload import Workload
 
 CACHED_GRAMMARS = 4
 KILL_CHANCE = 0.05  # for each client, at each step of the resident one
+PAUSE_CHANCE = 0.01  # likewise, for the daemon
+STALL_SECONDS = 0.05
 SETTLE_SECONDS = 30
 ROUND_SECONDS = 60
 MIN_ROUNDS = 4
@@ -62,15 +66,19 @@ class Soak:
         self.rng = random.Random(options.seed)
         self.workload = Workload(options.seed)
         self.pids = [0] * options.clients
-        # One counter for each client's slot, and a last one for the resident client.
-        self.checked = np.frombuffer(mmap.mmap(-1, 8 * (options.clients + 1)), np.int64)
+        # Each has a counter for each client's slot, and a last one for the resident client.
+        counters = np.frombuffer(mmap.mmap(-1, 16 * (options.clients + 1)), np.int64)
+        self.checked, self.fallen_back = counters.reshape(2, -1)
         self.started = self.killed = 0
         self.resident = daemon.connect()
 
     def client(self, slot, rng):
-        sampler = self.daemon.connect(transport=rng.choice(["ring", "socket"]))
+        fallback = {"fallback": True, "stall": STALL_SECONDS} if slot % 2 else {}
+        sampler = self.daemon.connect(transport=rng.choice(["ring", "socket"]), **fallback)
         for _ in range(rng.randrange(1, 40)):
             self.checked[slot] += self.workload.step(sampler, rng)
+        if fallback:
+            self.fallen_back[slot] += sampler.fallback_state.calls
         if rng.random() < 0.5:
             sampler.close()
 
@@ -100,11 +108,19 @@ class Soak:
         elif code:
             raise SystemExit(f"a client failed with status {code}")
 
+    def stall(self):
+        self.daemon.pause()
+        time.sleep(self.rng.uniform(1, 4) * STALL_SECONDS)
+        self.daemon.resume()
+
+    def has_done_all(self):
+        return self.killed and self.checked[:-1].any() and self.fallen_back.any()
+
     def churn(self, seconds):
-        """Goes on past its time until a client has been killed, and a token checked by one."""
+        """Goes on past its time until clients have been killed, checked tokens and fallen back."""
         end = time.monotonic() + seconds
         try:
-            while time.monotonic() < end or not (self.killed and self.checked[:-1].any()):
+            while time.monotonic() < end or not self.has_done_all():
                 if time.monotonic() > end + PATIENCE_S:
                     raise SystemExit("the clients make no progress")
                 for slot, pid in enumerate(self.pids):
@@ -114,6 +130,8 @@ class Soak:
                         self.start(slot)
                 self.checked[-1] += self.workload.step(self.resident, self.rng)
                 time.sleep(self.rng.uniform(0, 0.02))
+                if self.rng.random() < PAUSE_CHANCE:
+                    self.stall()
         finally:
             for slot, pid in enumerate(self.pids):
                 if pid:
@@ -135,12 +153,14 @@ class Soak:
 
     def run(self, seconds):
         rounds = max(MIN_ROUNDS, round(seconds / ROUND_SECONDS))
-        print("round", *(f"{name:>11}" for name in ["clients", "killed", "tokens", *MARGINS]))
+        names = ["clients", "killed", "tokens", "fallen back", *MARGINS]
+        print("round", *(f"{name:>11}" for name in names))
         baseline = None
         for number in range(rounds):
             self.churn(seconds / rounds)
             usage = self.rest(baseline)
-            figures = [self.started, self.killed, self.checked.sum(), *map(usage.get, MARGINS)]
+            figures = [self.started, self.killed, self.checked.sum(), self.fallen_back.sum()]
+            figures += map(usage.get, MARGINS)
             print(f"{number:5}", *(f"{figure:11}" for figure in figures), flush=True)
             baseline = baseline or usage
             if grown(usage, baseline):
@@ -153,6 +173,7 @@ def main():
     parser.add_argument("--clients", type=int, default=4)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    logging.getLogger("lpsd").setLevel(logging.ERROR)  # each fallback is a warning
 
     with contextlib.closing(Daemon("--grammar-cache", CACHED_GRAMMARS)) as daemon:
         Soak(options, daemon).run(options.seconds)

@@ -81,6 +81,7 @@ static struct grammar_options grammar_options_of(const struct config *config)
     return (struct grammar_options){.worker = text_or_null(config->grammar_worker),
                                     .engine = text_or_null(config->grammar_engine),
                                     .memory_mb = (uint32_t)config->grammar_memory_mb,
+                                    .total_mb = (uint32_t)config->grammar_total_mb,
                                     .compile_ms = (uint32_t)config->grammar_compile_ms,
                                     .mask_ms = (uint32_t)config->grammar_mask_ms,
                                     .max_constraints = (uint32_t)config->max_constraints,

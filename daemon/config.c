@@ -72,6 +72,8 @@ const struct setting SETTINGS[] = {
      RANGE(TEXT, AT_START, 0, MAX_TEXT)},
     {KEY(grammar_memory_mb), "MB", "2048", "memory for each tokenizer and grammar",
      RANGE(NUMBER, AT_START, 1, MAX_COUNT)},
+    {KEY(grammar_total_mb), "MB", "0", "memory for all of them together; 0 is no bound",
+     RANGE(NUMBER, AT_START, 0, MAX_COUNT)},
     {KEY(grammar_compile_ms), "MS", "10000", "CPU time for one compile",
      RANGE(NUMBER, AT_START, 1, MAX_MS)},
     {KEY(grammar_mask_ms), "MS", "2000", "time for one mask", RANGE(NUMBER, AT_START, 1, MAX_MS)},

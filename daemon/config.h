@@ -58,6 +58,7 @@ struct config {
     char grammar_worker[CONFIG_TEXT_SIZE];
     char grammar_engine[CONFIG_TEXT_SIZE];
     uint64_t grammar_memory_mb;
+    uint64_t grammar_total_mb; /* 0: no bound */
     uint64_t grammar_compile_ms;
     uint64_t grammar_mask_ms;
     uint64_t grammar_cache;

@@ -28,6 +28,7 @@ struct grammar_options {
     const char *worker; /* lpsd-grammar: $LPSD_GRAMMAR_WORKER, or found from this program's place */
     const char *engine; /* llguidance: $LPSD_LLGUIDANCE, or found from the worker's place */
     uint32_t memory_mb; /* for each tokenizer and each grammar; 2048 */
+    uint32_t total_mb;  /* for all of them together; no bound */
     uint32_t compile_ms;      /* of CPU time for one compile; 10,000 */
     uint32_t mask_ms;         /* for one mask; 2,000 */
     uint32_t max_constraints; /* open handles of one owner; 65,536 */

@@ -151,6 +151,7 @@ static void process_on_answer(struct grammar_service *service, struct grammar_pr
         matcher_answer(service, queue_pop(&process->sent), answer, payload);
     } else if (answer->status == ANSWER_OK) {
         process->worker.stage = WORKER_READY;
+        process->has_compiled = true;
         process->worker.failure_score = 0;
         process->text->warnings.size = 0;
         process->worker.channel.broken |=

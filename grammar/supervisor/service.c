@@ -1,6 +1,7 @@
 /* The service's life, and its two threads. */
 #include "core/base/thread.h"
 #include "grammar/supervisor/job.h"
+#include "grammar/supervisor/memory.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -51,18 +52,23 @@ void supervisor_remind(struct grammar_service *service, uint64_t time)
         service->due = time;
 }
 
+void supervisor_log(struct grammar_service *service, const char *message)
+{
+    if (!service->options.log)
+        return;
+    pthread_mutex_unlock(&service->lock);
+    service->options.log(service->options.log_context, message);
+    supervisor_lock(service);
+}
+
 void supervisor_log_exit(struct grammar_service *service, const char *whose, pid_t pid,
                          bool crashed)
 {
     char message[FAULT_MESSAGE_SIZE];
     service->stats.restarts++;
-    if (!service->options.log)
-        return;
     snprintf(message, sizeof message, "the grammar worker of %s, pid %d, %s", whose, (int)pid,
              crashed ? "died" : "was killed for taking too long");
-    pthread_mutex_unlock(&service->lock);
-    service->options.log(service->options.log_context, message);
-    supervisor_lock(service);
+    supervisor_log(service, message);
 }
 
 static int timeout_until(uint64_t due)
@@ -105,8 +111,10 @@ static void *service_run(void *argument)
            !LIST_EMPTY(&service->tokenizers)) {
         service->wake_pending = service->armed = false;
         service->due = NO_DEADLINE;
+        grammar_memory_enforce(service);
         tokenizers_poll(service);
         grammar_cache_poll(service);
+        grammar_memory_watch(service);
         grammar_jobs_poll(service);
         if (service->wake_pending || service->stopping)
             supervisor_remind(service, 0);

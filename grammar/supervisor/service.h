@@ -38,6 +38,8 @@ struct worker_link {
     struct grammar_channel channel;
     uint64_t deadline; /* for the answer that the worker owes, or NO_DEADLINE */
     unsigned failure_score;
+    uint64_t resident;   /* anonymous bytes when last measured, with those shared by its fork */
+    uint64_t measure_at; /* 0 unless the worker has worked since then */
 };
 
 static inline bool worker_is_lost(const struct worker_link *worker)
@@ -86,7 +88,9 @@ void supervisor_unlock_lazily(struct grammar_service *service); /* likewise, a m
 lpsd_code supervisor_start(struct grammar_service *service, struct fault *fault);
 /* Makes the service's thread poll again by `time`. */
 void supervisor_remind(struct grammar_service *service, uint64_t time);
-/* Counts and logs a worker that crashed or stalled. Drops the lock meanwhile. */
+/* These two drop the lock meanwhile. The second counts and logs a worker that crashed or stalled.
+ */
+void supervisor_log(struct grammar_service *service, const char *message);
 void supervisor_log_exit(struct grammar_service *service, const char *whose, pid_t pid,
                          bool crashed);
 

@@ -174,9 +174,8 @@ static void tokenizer_stop(struct grammar_service *service, struct tokenizer *to
     service->wake_pending = true;
 }
 
-/* A tokenizer that has loaded before is tried again when it is next wanted. */
-static void tokenizer_fail(struct grammar_service *service, struct tokenizer *tokenizer,
-                           const struct fault *fault)
+void tokenizer_fail(struct grammar_service *service, struct tokenizer *tokenizer,
+                    const struct fault *fault)
 {
     struct grammar_process *process;
     tokenizer_stop(service, tokenizer, true);
@@ -295,7 +294,7 @@ static void tokenizer_poll(struct grammar_service *service, struct tokenizer *to
     supervisor_remind(service, worker->deadline);
 }
 
-static void tokenizer_destroy(struct grammar_service *service, struct tokenizer *tokenizer)
+void tokenizer_destroy(struct grammar_service *service, struct tokenizer *tokenizer)
 {
     LIST_REMOVE(tokenizer, link);
     service->stats.tokenizers--;

@@ -27,6 +27,12 @@ bool tokenizer_ends_with(const struct tokenizer *tokenizer, uint32_t token);
 bool tokenizer_allows_end(const struct tokenizer *tokenizer, const uint32_t *mask);
 /* Asks the worker to fork a grammar process. If the worker is busy, ask again at the next poll. */
 void tokenizer_fork(struct grammar_service *service, struct grammar_process *process);
+/* Ends the worker, and fails all that waits for it. A tokenizer that has loaded before is tried
+ * again when it is next wanted. */
+void tokenizer_fail(struct grammar_service *service, struct tokenizer *tokenizer,
+                    const struct fault *fault);
+/* Takes its cached grammars with it. Drops the lock meanwhile. */
+void tokenizer_destroy(struct grammar_service *service, struct tokenizer *tokenizer);
 void tokenizers_poll(struct grammar_service *service);
 
 #endif

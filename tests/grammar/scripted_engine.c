@@ -1,9 +1,10 @@
 /* Stands in for llguidance, so that a test can make a grammar misbehave at will.
  *
  * A grammar is a script: "crash", "hang", "spin", "dawdle" or "hog" does so while it compiles, and
- * "crash 2" at the mask of position 2. "limit 2" fails to take the token at position 2, and
- * "budget 2" at the third token that its process takes. Any other is sound. A mask allows what
- * scripted_engine.h says. */
+ * "crash 2" at the mask of position 2. Likewise any name that starts with "fill" takes
+ * SCRIPTED_FILL_MB of real memory, and "flood" takes three times that and hangs. "limit 2" fails to
+ * take the token at position 2, and "budget 2" at the third token that its process takes. Any other
+ * is sound. A mask allows what scripted_engine.h says. */
 #include "tests/grammar/scripted_engine.h"
 
 #include <stdlib.h>
@@ -39,13 +40,25 @@ int32_t llg_matcher_consume_token(struct llg_matcher *matcher, uint32_t token);
 int32_t llg_matcher_rollback(struct llg_matcher *matcher, size_t count);
 bool llg_matcher_is_accepting(struct llg_matcher *matcher);
 
+static void memory_fill(size_t megabytes)
+{
+    if (mmap(NULL, megabytes << 20, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) == MAP_FAILED)
+        abort();
+}
+
 static void script_act(const struct llg_matcher *matcher, long now)
 {
     if (matcher->when != now)
         return;
     if (strcmp(matcher->script, "crash") == 0)
         abort();
-    while (strcmp(matcher->script, "hang") == 0)
+    if (strncmp(matcher->script, "fill", strlen("fill")) == 0)
+        memory_fill(SCRIPTED_FILL_MB);
+    bool floods = strcmp(matcher->script, "flood") == 0;
+    if (floods)
+        memory_fill(3 * SCRIPTED_FILL_MB);
+    while (floods || strcmp(matcher->script, "hang") == 0)
         pause();
     while (strcmp(matcher->script, "spin") == 0)
         getppid();
@@ -64,6 +77,8 @@ struct llg_tokenizer *llg_new_tokenizer_v2(const struct llg_tokenizer_init *init
     (void)error_size;
     if (init->tok_eos == SCRIPTED_FATAL_EOS)
         abort();
+    if (init->tok_eos >= SCRIPTED_LARGE_EOS && init->tok_eos < SCRIPTED_LARGE_EOS + 3)
+        memory_fill(SCRIPTED_FILL_MB);
     return (struct llg_tokenizer *)&tokenizer;
 }
 

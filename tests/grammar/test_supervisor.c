@@ -395,6 +395,77 @@ Test(supervisor, limits_bind_one_owner)
     cr_assert_neq(peer_open(&one, "c"), 0);
 }
 
+/* Two fills fit, and a third does not, whatever a sanitizer adds to each process. */
+#define TOTAL_MB (3 * SCRIPTED_FILL_MB - 1)
+
+Test(supervisor, the_total_of_memory_takes_the_oldest_cached_grammar_first)
+{
+    start((struct grammar_options){.total_mb = TOTAL_MB});
+    const char *scripts[] = {"fill-a", "fill-b", "fill-c", "fill-b", "fill-c"};
+    for (size_t i = 0; i < sizeof scripts / sizeof *scripts; i++)
+        cr_assert_eq(call_on(&one, GRAMMAR_CLOSE, peer_open(&one, scripts[i]), 0), LPSD_OK);
+    cr_assert_eq(stats().compiles, 3);
+    cr_assert_eq(stats().grammars, 2);
+}
+
+Test(supervisor, a_grammar_past_the_total_of_memory_is_busy_until_another_closes)
+{
+    start((struct grammar_options){.total_mb = TOTAL_MB});
+    uint64_t first = peer_open(&one, "fill-a");
+    uint64_t second = peer_open(&one, "fill-b");
+    cr_assert_eq(peer_open(&other, "fill-c"), 0);
+    expect_fault(&other, LPSD_BUSY, "grammar: those in use fill grammar_total_mb, which is 191");
+    expect_service(&other);
+    cr_assert_eq(call_on(&one, GRAMMAR_CLOSE, first, 0), LPSD_OK);
+    cr_assert_neq(peer_open(&other, "fill-c"), 0);
+    cr_assert_eq(peer_prepare(&one, &second, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&one, second), scripted_mask(SCRIPTED_ALWAYS));
+    cr_assert_eq(stats().compiles, 5, "no open grammar was compiled twice");
+}
+
+Test(supervisor, a_compile_that_alone_exceeds_the_total_of_memory_is_stopped_for_good)
+{
+    start((struct grammar_options){.total_mb = SCRIPTED_FILL_MB});
+    cr_assert_eq(peer_open(&one, "flood"), 0);
+    expect_fault(&one, LPSD_GRAMMAR_ERROR, "grammar is too large for grammar_total_mb");
+    expect_service(&one);
+}
+
+Test(supervisor, a_mask_that_exceeds_the_total_of_memory_stops_only_the_largest_grammar)
+{
+    start((struct grammar_options){.total_mb = SCRIPTED_FILL_MB});
+    uint64_t neighbour = peer_open(&other, "sound");
+    uint64_t handle = peer_open(&one, "flood 1");
+    cr_assert_eq(peer_prepare(&one, &handle, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&one, handle), 0);
+    cr_assert(strstr(one.fault.message, "grammar_total_mb"), "%s", one.fault.message);
+    uint64_t compiles = stats().compiles;
+    cr_assert_eq(peer_prepare(&other, &neighbour, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&other, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&other, neighbour), scripted_mask(SCRIPTED_ALWAYS));
+    cr_assert_eq(stats().compiles, compiles);
+    cr_assert_eq(call_on(&one, GRAMMAR_ROLLBACK, handle, 1), LPSD_OK);
+    cr_assert_eq(peer_mask(&one, handle), scripted_mask(0));
+}
+
+Test(supervisor, the_total_of_memory_counts_each_tokenizer_once)
+{
+    start((struct grammar_options){.total_mb = TOTAL_MB});
+    uint32_t eos[] = {SCRIPTED_LARGE_EOS, SCRIPTED_LARGE_EOS + 1, SCRIPTED_LARGE_EOS + 2};
+    cr_assert_eq(peer_call(&one, tokenizer_call(&eos[0])), LPSD_OK);
+    one.tokenizer = one.call.opened;
+    cr_assert(peer_open(&one, "a") && peer_open(&one, "b") && peer_open(&one, "c"));
+    cr_assert_eq(peer_call(&one, tokenizer_call(&eos[1])), LPSD_OK);
+    uint64_t second = one.call.opened;
+    peer_call(&one, tokenizer_call(&eos[2]));
+    expect_fault(&one, LPSD_BUSY, "no memory is left for the tokenizer");
+    cr_assert_eq(call_on(&one, GRAMMAR_CLOSE, second, 0), LPSD_OK);
+    cr_assert_eq(peer_call(&one, tokenizer_call(&eos[2])), LPSD_OK);
+    AWAIT(stats().tokenizers == 3);
+}
+
 Test(supervisor, probe_names_what_is_missing)
 {
     char found[FAULT_MESSAGE_SIZE];

@@ -2,7 +2,7 @@
 #ifndef LPSD_INPUT_H
 #define LPSD_INPUT_H
 
-#include "core/batch/lists.h"
+#include "core/base/fault.h"
 
 /* A copy from malloc, or NULL without memory. `data` may be NULL if `size` is 0. */
 void *memory_copy(const void *data, size_t size);
@@ -17,12 +17,6 @@ lpsd_code sized_check(const void *given, size_t first_size, const char *name, st
 /* As sized_check, and copies it into `size` bytes at `copy`. */
 lpsd_code sized_copy(void *copy, size_t size, const void *given, size_t first_size,
                      const char *name, struct fault *fault);
-
-/* Whether the host can see that an output is skipped. Its entries in columns may be anything. */
-static inline bool output_is_skipped(const struct task *task, uint32_t output)
-{
-    return task->args.rows.place == LPSD_HOST && task_logits_row(task, output, 0) == -1;
-}
 
 static inline lpsd_code fault_null(struct fault *fault, const char *name)
 {

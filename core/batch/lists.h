@@ -53,6 +53,14 @@ PORTABLE int64_t task_logits_row(const struct task *task, uint32_t output, uint3
     return position < end - first ? first + position : -1;
 }
 
+/* Whether the host can see that an output is skipped. Its entries in columns may then be anything,
+ * as those of a server's idle slots are. */
+static inline bool output_is_skipped(const struct task *task, uint32_t output)
+{
+    return (task->args.rows.place == LPSD_HOST || task->args.cu_rows.place == LPSD_HOST) &&
+           task_logits_row(task, output, 0) == -1;
+}
+
 /* The drafts that lead to a position of a chain, given that position's row of logits. */
 PORTABLE struct id_list task_drafts_before(const struct task *task, uint32_t output,
                                            uint32_t position, int64_t logits_row)

@@ -12,17 +12,10 @@ static bool on_host(const lpsd_array *array)
     return array->place == LPSD_VALUE || array->place == LPSD_HOST;
 }
 
-/* A server's idle slots may hold anything. */
-static bool is_skipped(const struct task *task, uint32_t output)
-{
-    return (on_host(&task->args.rows) || on_host(&task->args.cu_rows)) &&
-           task_logits_row(task, output, 0) == -1;
-}
-
 /* Where an output finds its value in a column, or -1 if that is unknown here or never read. */
 static int64_t index_of(const struct task *task, const lpsd_array *array, uint32_t output)
 {
-    if (is_skipped(task, output))
+    if (output_is_skipped(task, output))
         return -1;
     if (!task_reads_by_slot(task, (size_t)(array - batch_argument(&task->args, 0))))
         return output;
@@ -74,7 +67,7 @@ static lpsd_code check_mask_rows(const struct task *task, struct fault *fault)
     for (uint32_t i = 0; i < task->count; i++) {
         for (uint32_t j = 0; j < task->positions; j++) {
             int64_t row = task_logits_row(task, i, j);
-            if (row >= args->bitmask.rows && !is_skipped(task, i))
+            if (row >= args->bitmask.rows && !output_is_skipped(task, i))
                 return refuse(fault,
                               "bitmask has %u rows, so none for row %" PRId64
                               " of logits; mask_rows can map them",
@@ -97,7 +90,7 @@ static bool mask_holds_flags(const struct task *task)
         uint32_t position = at % task->positions;
         int64_t row = task_logits_row(task, output, position);
         row =
-            is_skipped(task, output) ? -1 : array_integer(&args->mask_rows, output, position, row);
+            output_is_skipped(task, output) ? -1 : array_integer(&args->mask_rows, output, position, row);
         if (row < 0 || row >= args->bitmask.rows)
             continue;
         rows_left--;

@@ -193,6 +193,21 @@ TEST_EACH(constraints, a_skipped_row_may_name_anything)
     assert_next(constraint, 'b', 1);
 }
 
+TEST_EACH(constraints, a_ragged_output_without_rows_may_name_anything)
+{
+    lpsd_constraint *constraint = regex_open(sampler, "ab");
+    uint64_t id = lpsd_constraint_id(constraint);
+    int32_t tokens[3];
+    lpsd_batch batch = batch_new(1, BYTES_LOGITS, false);
+    batch.constraints = lpsd_column((uint64_t[]){POISON, id, id}, LPSD_U64, 3);
+    batch.cu_rows = lpsd_column((int32_t[]){0, 0, 0, 1}, LPSD_I32, 4);
+    batch.draft_tokens = lpsd_column((int32_t[]){0}, LPSD_I32, 1);
+    batch.tokens = lpsd_results(tokens, LPSD_I32, 3, 1);
+    assert_ok(lpsd_verify(sampler, &batch));
+    assert_same(tokens, ((int32_t[]){-1, -1, 'a'}), sizeof tokens);
+    assert_next(constraint, 'b', 1);
+}
+
 TEST_EACH(constraints, verify_commits_the_tokens_returned)
 {
     lpsd_constraint *constraint = regex_open(sampler, "abcde");

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "clients/lib/core.h"
+#include "core/batch/lists.h"
 #include "kernels/cuda/gpu.h"
 
 static uint32_t pins_count(const struct constraint_pins *pins)

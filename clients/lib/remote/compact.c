@@ -1,6 +1,6 @@
 #include "clients/lib/remote/compact.h"
 
-#include "clients/lib/input.h"
+#include "core/batch/lists.h"
 
 /* What one more piece costs, in bytes that could be copied meanwhile. */
 #define HOST_PIECE_COST 256

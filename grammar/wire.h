@@ -8,6 +8,7 @@
 
 #include <sys/socket.h>
 
+#include "core/base/portable.h"
 #include "grammar/grammar.h"
 
 /* lpsd-grammar VERSION MODE MEMORY_MB ENGINE, where an empty ENGINE is searched for. */
@@ -97,11 +98,6 @@ struct answer {
 #define TOKEN_FORBIDDEN_FORMAT "the grammar does not allow token %u at position %u"
 
 #define MASK_WORD_BITS 32
-
-static inline uint32_t mask_words(uint32_t vocab)
-{
-    return (vocab + MASK_WORD_BITS - 1) / MASK_WORD_BITS;
-}
 
 static inline bool mask_allows(const uint32_t *mask, uint32_t words, uint64_t token)
 {

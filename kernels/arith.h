@@ -105,7 +105,12 @@ PORTABLE struct weigher weigher_make(float best, float temperature, bool probs)
     return w;
 }
 
-/* log2(value / best), for WEIGH_POWER. */
+PORTABLE bool weighs_probs(const struct weigher *w)
+{
+    return w->kind == WEIGH_RATIO || w->kind == WEIGH_POWER;
+}
+
+/* log2(value / best), for probabilities. */
 PORTABLE float power_gap(const struct weigher *w, float value)
 {
     struct split_log log = split_log2(value);
@@ -202,8 +207,7 @@ PORTABLE float log_probability(const struct weigher *w, float value, double log_
 {
     if (!(value > -INFINITY))
         return -INFINITY;
-    bool probs = w->kind == WEIGH_RATIO || w->kind == WEIGH_POWER;
-    double gap = probs ? natural_log((double)value / w->best) : (double)(value - w->best);
+    double gap = weighs_probs(w) ? natural_log((double)value / w->best) : (double)(value - w->best);
     double result = gap / w->temperature - log_of_total;
     return (result > -(double)FLT_MAX ? (float)result : -FLT_MAX) + 0.0F; /* never -0 */
 }

@@ -5,14 +5,9 @@
 #include "kernels/lanes.h"
 #include "kernels/row.h"
 
-LANES_INLINE uint32_t row_words(const struct row *row)
-{
-    return (row->limit + 31) / 32;
-}
-
 LANES_STEP void bits_fill(const struct row *row, uint32_t *bits, uint32_t word)
 {
-    uint32_t words = row_words(row);
+    uint32_t words = mask_words(row->limit);
     lanes_sync();
     EACH_IN_LANE (i, words)
         bits[i] = word;

@@ -155,9 +155,9 @@ LANES_STEP uint64_t keyed_select(struct candidate_work *work, uint32_t end, uint
     }
 }
 
-/* The last key of the shortest run whose `amounts` add up to `need`, which is at least 1. NULL
- * counts the tokens. It is 0 if they all fall short. Keys below `guess` are looked at only if need
- * be. */
+/* The last key of the shortest prefix whose `amounts` add up to `need`, or 0 if all the tokens
+ * fall short. `need` is at least 1, and without `amounts` each token counts as 1. Keys below
+ * `guess` are looked at only if the others fall short. */
 LANES_STEP uint64_t candidates_select(const struct candidates *c, struct ordering by,
                                       const uint64_t *amounts, uint64_t need, uint64_t guess)
 {
@@ -184,8 +184,8 @@ LANES_STEP uint64_t candidates_select(const struct candidates *c, struct orderin
     }
 }
 
-/* Keeps the tokens from the key `low` up, and at least the first `least`. 0 says that there is one.
- */
+/* Keeps the tokens from the key `low` up, and at least the first `least`. A caller passes 0 for
+ * `least` only if some token reaches `low`. */
 LANES_STEP void candidates_cut(struct candidates *c, struct ordering by, uint64_t low,
                                uint32_t least)
 {

@@ -2,7 +2,7 @@
  *
  * A back end runs such a row in three parts. The head is the stages that its own filters can do.
  * chain_run.h does the others on a list of what the head kept. The tail is a row with no filter,
- * whose mask allows what the list kept, and from which the back end draws as ever. */
+ * whose mask allows what the list kept, and from which the back end draws as usual. */
 #ifndef LPSD_CHAIN_H
 #define LPSD_CHAIN_H
 
@@ -17,7 +17,7 @@ struct chain {
 
     float top_n_sigma, top_h, typical_p, epsilon_cutoff, eta_cutoff;
     uint32_t min_keep;
-    bool xtc; /* its coin fell that way */
+    bool xtc; /* XTC's coin toss says that it cuts this row */
     float xtc_threshold;
     float dynatemp_range, dynatemp_exponent;
     uint32_t mirostat;
@@ -33,11 +33,6 @@ struct chain {
 PORTABLE bool task_has_chains(const struct task *task)
 {
     return task->uses & ARGUMENT_CHAIN;
-}
-
-PORTABLE bool float_finite(float value)
-{
-    return fabsf(value) < INFINITY;
 }
 
 PORTABLE float float_clamp(float value, float low, float high)

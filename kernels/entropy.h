@@ -7,8 +7,7 @@
 /* log2(best's probability / value's). */
 PORTABLE float bits_below_best(const struct weigher *w, float value)
 {
-    bool probs = w->kind == WEIGH_RATIO || w->kind == WEIGH_POWER;
-    return -((probs ? power_gap(w, value) : value - w->best) * w->boost * w->scale);
+    return -((weighs_probs(w) ? power_gap(w, value) : value - w->best) * w->boost * w->scale);
 }
 
 /* weight * bits, rounded down. A token of any weight lies fewer than 42 bits below the best. */

@@ -77,7 +77,8 @@ LANES_INLINE struct repeat_scan repeat_scan_start(const struct row *row, uint32_
     return scan;
 }
 
-/* Passes the places that do not hold the last id, which are most. The usual type earns a loop. */
+/* Skips the places that do not hold the last id, which are most. Only a history of I32, the usual
+ * type, has this fast loop. */
 LANES_INLINE void repeat_scan_skip(struct repeat_scan *scan)
 {
     const struct row *row = scan->row;

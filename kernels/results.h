@@ -14,8 +14,8 @@ struct scoring {
 
 #define SCORINGS 2
 
-/* A task scores its own ids, which are the token drawn or token_ids, and `sample` may score both.
- */
+/* Scoring 0 is of the token drawn, or under LPSD_OP_SCORE of token_ids. Scoring 1 is of the
+ * token_ids that LPSD_OP_SAMPLE scores beside its token. */
 PORTABLE struct scoring task_scoring(const struct task *task, uint32_t which, uint32_t depth)
 {
     const lpsd_batch *args = &task->args;

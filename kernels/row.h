@@ -240,8 +240,8 @@ PORTABLE bool row_load_penalties(const lpsd_batch *args, struct row *row)
     row->count_from = counts ? row_slice_start(row, &args->count_from) : row->history_len;
     row->termed = NULL;
     return ROW_NEEDS(row, repetition_penalty, repetition > 0 && repetition < INFINITY) &&
-           ROW_NEEDS(row, frequency_penalty, fabsf(row->frequency_penalty) < INFINITY) &&
-           ROW_NEEDS(row, presence_penalty, fabsf(row->presence_penalty) < INFINITY) &&
+           ROW_NEEDS(row, frequency_penalty, float_finite(row->frequency_penalty)) &&
+           ROW_NEEDS(row, presence_penalty, float_finite(row->presence_penalty)) &&
            ROW_NEEDS(row, probs, !(row->probs && (repeats || counts)));
 }
 

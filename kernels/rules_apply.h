@@ -58,7 +58,7 @@ LANES_STEP void mask_restrict(const struct row *row, struct rules_work *work)
     EACH_IN_LANE (i, rules->allowed.len)
         bits_set(row, mask, list_id(&rules->allowed, i));
     lanes_sync();
-    uint32_t words = row_words(row);
+    uint32_t words = mask_words(row->limit);
     if (forced >= 0)
         EACH_IN_LANE (i, words)
             mask[i] &= i == forced / 32 ? 1U << forced % 32 : 0;
@@ -91,7 +91,7 @@ LANES_STEP void ngrams_ban(const struct row *row, struct rules_work *work)
 LANES_INLINE bool survivor_found(const struct row *row, const struct rules_work *work)
 {
     float none = row->probs ? 0 : -INFINITY;
-    EACH_IN_LANE (i, row_words(row)) {
+    EACH_IN_LANE (i, mask_words(row->limit)) {
         uint32_t bits = work->mask[i] & ~work->banned[i] & (row->mask ? row->mask[i] : UINT32_MAX);
         for (uint32_t id = i * 32; bits && id < row->limit; id++, bits >>= 1)
             if (bits & 1 && logit_at(row->logits, row->type, id) != none)
@@ -116,7 +116,8 @@ LANES_STEP void mask_ban(const struct row *row, struct rules_work *work)
     EACH_IN_LANE (i, row->stop_ids.len)
         bits_set(row, banned, list_id(&row->stop_ids, i));
     lanes_sync();
-    uint32_t count = lanes_greatest(&work->cell, survivor_found(row, work)) ? row_words(row) : 0;
+    uint32_t count =
+        lanes_greatest(&work->cell, survivor_found(row, work)) ? mask_words(row->limit) : 0;
     EACH_IN_LANE (i, count)
         mask[i] &= ~banned[i];
 }
@@ -203,7 +204,7 @@ LANES_STEP void dry_penalize(const struct row *row, struct rules_work *work)
             lanes_store(&work->terms[id].penalty, 0U);
     }
     lanes_sync();
-    EACH_IN_LANE (i, row_words(row)) {
+    EACH_IN_LANE (i, mask_words(row->limit)) {
         struct term *term = &work->terms[(size_t)i * 32];
         for (uint32_t bits = work->termed[i]; bits; term++, bits >>= 1)
             if (bits & 1 && term->penalty > least)
@@ -239,7 +240,7 @@ LANES_STEP bool terms_make(const struct row *row, struct rules_work *work)
         sequences_bias(row, work);
     lanes_sync();
     uint32_t any = 0;
-    uint32_t words = row_words(row);
+    uint32_t words = mask_words(row->limit);
     EACH_IN_LANE (i, words)
         any |= work->termed[i];
     return lanes_greatest(&work->cell, any) != 0;

@@ -50,8 +50,7 @@ static bool argument_is_parameter(size_t id)
         if (argument_table[id - back].flags & ARGUMENT_LIST)
             return false;
     if (argument_table[id].flags & ARGUMENT_LIST)
-        return id + LIST_ARRAYS == ARGUMENT_COUNT ||
-               !(argument_table[id + LIST_ARRAYS].flags & ARGUMENT_VALUES);
+        return !list_has_values(id);
     return argument_table[id].shape == SHAPE_COLUMN && id != ARGUMENT_ID(constraints) &&
            id != ARGUMENT_ID(slots);
 }

@@ -53,7 +53,7 @@ static inline void bytes_free(struct bytes *bytes)
     memset(bytes, 0, sizeof *bytes);
 }
 
-/* Empties it, and keeps the memory unless that is unusually much. */
+/* Empties a buffer, and keeps the memory unless that is unusually much. */
 static inline void bytes_clear(struct bytes *bytes)
 {
     bytes->size = 0;
@@ -61,7 +61,7 @@ static inline void bytes_clear(struct bytes *bytes)
         bytes_free(bytes);
 }
 
-/* For one that holds token ids. */
+/* The length of a buffer that holds token ids. */
 static inline uint32_t bytes_tokens(const struct bytes *bytes)
 {
     return (uint32_t)(bytes->size / sizeof(uint32_t));

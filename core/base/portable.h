@@ -34,6 +34,11 @@ PORTABLE float float_from_bits(uint32_t bits)
     return value;
 }
 
+PORTABLE bool float_finite(float value)
+{
+    return fabsf(value) < INFINITY;
+}
+
 /* An integer that orders as the floats do, with -0 equal to +0. */
 PORTABLE uint32_t float_key(float value)
 {
@@ -59,6 +64,12 @@ PORTABLE uint64_t multiply_high(uint64_t a, uint64_t b)
 PORTABLE uint32_t min_u32(uint32_t a, uint32_t b)
 {
     return a < b ? a : b;
+}
+
+/* The 32-bit words of a bitmask with a bit for each token. */
+PORTABLE uint32_t mask_words(uint32_t tokens)
+{
+    return (tokens + 31) / 32;
 }
 
 #endif

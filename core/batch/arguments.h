@@ -19,8 +19,9 @@ static inline lpsd_array *batch_argument(const lpsd_batch *batch, size_t id)
     return (lpsd_array *)((char *)batch + offsetof(lpsd_batch, logits)) + id;
 }
 
-/* A list is its table and three columns. Its values, if it has any, come next. */
-#define LIST_ARRAYS 4
+/* A list is its table and its columns of rows, starts and lengths. Any values come next. */
+#define LIST_COLUMNS 3
+#define LIST_ARRAYS (1 + LIST_COLUMNS)
 
 enum argument_shape {
     SHAPE_TABLE,     /* any size; it has a rule of its own */
@@ -43,7 +44,7 @@ enum argument_flag {
     ARGUMENT_SEQUENCES = 32, /* a list of sequences, parted by -1 */
     ARGUMENT_STEP = 64,      /* a column with a value for each output even under `slots` */
     ARGUMENT_RULE = 128,     /* kernels/rules.h applies it */
-    ARGUMENT_CHAIN = 256     /* kernels/chain.h does */
+    ARGUMENT_CHAIN = 256     /* kernels/chain.h applies it */
 };
 
 struct argument {
@@ -100,6 +101,13 @@ static inline bool argument_is_read(size_t id)
 static inline bool argument_is_written(lpsd_op op, size_t id)
 {
     return !argument_is_read(id) || (id == ARGUMENT_ID(logits) && op_in_place(op));
+}
+
+/* Whether the list whose table is `id` has a table of values, which is then id + LIST_ARRAYS. */
+static inline bool list_has_values(size_t id)
+{
+    return id + LIST_ARRAYS < ARGUMENT_COUNT &&
+           argument_table[id + LIST_ARRAYS].flags & ARGUMENT_VALUES;
 }
 
 /* Bytes from an array's first element to the end of its last, or UINT64_MAX on overflow. */

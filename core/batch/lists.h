@@ -136,15 +136,15 @@ PORTABLE bool list_load_at(const lpsd_array *table, uint32_t at, uint32_t slot,
     return true;
 }
 
-/* For every list under `slots` but the history, `index` is the slot, and otherwise the output. */
+/* For any list but the history. `index` is the output's slot, or the output without `slots`. */
 PORTABLE bool list_load(const lpsd_array *table, uint32_t index, struct id_list *list,
                         int64_t *table_row)
 {
     return list_load_at(table, index, index, list, table_row);
 }
 
-/* Whether the host can tell each output's list, and send it packed with a column for each output.
- */
+/* Whether the host can find each output's list, and so can lay the lists end to end with new
+ * columns that have a row for each output. */
 static inline bool list_is_packable(const struct task *task, size_t id)
 {
     const lpsd_array *table = batch_argument(&task->args, id);

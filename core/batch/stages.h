@@ -22,9 +22,9 @@ struct row_stage {
     size_t last;
 };
 
-#define ROW_STAGE(name, kind, first, last)                         \
-    {                                                              \
-#name, STAGE_##kind, ARGUMENT_ID(first), ARGUMENT_ID(last) \
+#define ROW_STAGE(name, kind, first, last)                           \
+    {                                                                \
+        (#name), STAGE_##kind, ARGUMENT_ID(first), ARGUMENT_ID(last) \
     }
 
 static const struct row_stage BAN_STAGES[] = {

@@ -89,8 +89,9 @@ static bool mask_holds_flags(const struct task *task)
         uint32_t output = at / task->positions;
         uint32_t position = at % task->positions;
         int64_t row = task_logits_row(task, output, position);
-        row =
-            output_is_skipped(task, output) ? -1 : array_integer(&args->mask_rows, output, position, row);
+        row = output_is_skipped(task, output)
+                  ? -1
+                  : array_integer(&args->mask_rows, output, position, row);
         if (row < 0 || row >= args->bitmask.rows)
             continue;
         rows_left--;
@@ -119,7 +120,7 @@ static lpsd_code check_mask_packed(const struct task *task, struct fault *fault)
     return refuse(fault,
                   "bitmask has a number for each token, so it is not packed; give %u words of 32 "
                   "bits a row, or allowed_ids",
-                  (vocab + 31) / 32);
+                  mask_words(vocab));
 }
 
 static lpsd_code check_cu_rows(const struct task *task, struct fault *fault)

@@ -65,7 +65,7 @@ static void weigh_to_target(struct cpu_worker *worker, const struct view *view,
         weighed += view->ops->weigh(view, from_end ? tiles + left : tiles, count, weigher);
         tiles += from_end ? 0 : count;
     }
-    if (left > 0) /* one tile stands for all that were not weighed */
+    if (left > 0) /* one tile takes the weight of all that were not weighed */
         view->sums[*tiles] = total - weighed;
 }
 

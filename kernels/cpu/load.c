@@ -101,7 +101,7 @@ static lpsd_status load_under_mask(struct cpu_worker *worker, const struct row *
     uint32_t count = worker->ops->list(mask, row->limit, row->limit / SPARSE_SHARE, ids);
     if (count == TOO_MANY)
         return load_row(worker, row, row->limit, mask);
-    if (row->type == LPSD_F32) /* the usual type earns a loop without the choice of type */
+    if (row->type == LPSD_F32) /* the usual type gets a loop with no branch on the type */
         fetch_logits(row->logits, LPSD_F32, ids, count, worker->sparse_values);
     else
         fetch_logits(row->logits, row->type, ids, count, worker->sparse_values);
@@ -112,7 +112,7 @@ const uint32_t *load_mask(struct cpu_worker *worker, const struct row *row)
 {
     if (!row->mask || !row->grammar_mask)
         return row->mask ? row->mask : row->grammar_mask;
-    for (uint32_t word = 0, words = words_in(row->limit); word < words; word++)
+    for (uint32_t word = 0, words = mask_words(row->limit); word < words; word++)
         worker->mask[word] = row->mask[word] & row->grammar_mask[word];
     return worker->mask;
 }
@@ -121,7 +121,7 @@ static const uint32_t *mask_with_stop_ids(struct cpu_worker *worker, const struc
 {
     const uint32_t *mask = load_mask(worker, row);
     uint32_t *own = worker->mask;
-    size_t bytes = words_in(row->limit) * sizeof *mask;
+    size_t bytes = mask_words(row->limit) * sizeof *mask;
     if (row->mask || row->grammar_mask)
         memmove(own, mask, bytes);
     else

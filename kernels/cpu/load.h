@@ -1,5 +1,4 @@
-/* Allowing and adjusting: turns a row into a view with its tile maxima, and finds whether it fails.
- */
+/* Turns a row into a view, with its masks, penalties and tile maxima, and finds if it fails. */
 #ifndef LPSD_CPU_LOAD_H
 #define LPSD_CPU_LOAD_H
 

@@ -67,7 +67,7 @@ lpsd_status open_for_logprobs(struct cpu_worker *worker, const struct task *task
 
 static const char *bad_bias(const struct row *row)
 {
-    uint32_t *seen = calloc(words_in(row->vocab), sizeof *seen);
+    uint32_t *seen = calloc(mask_words(row->vocab), sizeof *seen);
     const char *name = NULL;
     for (uint32_t i = 0; seen && !name && i < row->bias_ids.len; i++) {
         struct token_bias bias;

@@ -15,8 +15,7 @@ struct position {
 /* Replaces worker->row. For a chain, `*row` is its tail, which has no filter left. */
 lpsd_status open_row(struct cpu_worker *worker, struct position pos, struct row *row);
 
-/* Goes back from a chain's tail to the row that the caller gave, if log-probabilities are of that.
- */
+/* Reloads the caller's row in the place of a chain's tail, if the log-probabilities need it. */
 lpsd_status open_for_logprobs(struct cpu_worker *worker, const struct task *task, struct row *row);
 
 #endif

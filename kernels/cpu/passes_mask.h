@@ -30,7 +30,7 @@ static inline uint32_t words_in_use(const uint32_t *mask, uint32_t from, uint32_
 static uint32_t mask_list(const uint32_t *mask, uint32_t len, uint32_t most, uint32_t *ids)
 {
     uint32_t count = 0;
-    for (uint32_t from = 0, end = words_in(len); from < end; from += LISTED_WORDS) {
+    for (uint32_t from = 0, end = mask_words(len); from < end; from += LISTED_WORDS) {
         uint32_t words[LISTED_WORDS + LANES];
         uint32_t places[LISTED_WORDS + LANES];
         uint32_t used = words_in_use(mask, from, min_u32(end, from + LISTED_WORDS), words, places);

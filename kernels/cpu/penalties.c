@@ -20,7 +20,8 @@ static bool load_biases(struct penalties *penalties, uint32_t *seen)
 {
     const struct row row = *penalties->row;
     struct penalties filed = *penalties;
-    bias_begin(&row, seen);
+    if (row.bias_ids.len > 0)
+        memset(seen, 0, mask_words(row.vocab) * sizeof *seen);
     for (uint32_t i = 0; i < row.bias_ids.len; i++) {
         struct token_bias bias;
         if (!bias_read(&row, i, seen, &bias))
@@ -103,7 +104,7 @@ static void file_tallied(struct penalties *penalties,
 static void file_terms(struct penalties *penalties)
 {
     const struct row *row = penalties->row;
-    for (uint32_t word = 0; word < words_in(row->limit); word++) {
+    for (uint32_t word = 0; word < mask_words(row->limit); word++) {
         for (uint32_t bits = row->termed[word]; bits; bits &= bits - 1) {
             uint32_t id = word * 32 + (uint32_t)__builtin_ctz(bits);
             bool raised = !(float_from_bits(row->terms[id].bias) <= 0);

@@ -58,19 +58,12 @@ static inline float raised(const struct row *raising, float value, uint32_t coun
     return row_adjust(raising, value, 0, true, count > 1 ? count : 1);
 }
 
-/* `seen` has a bit for each id. */
-static inline void bias_begin(const struct row *row, uint32_t *seen)
-{
-    if (row->bias_ids.len > 0)
-        memset(seen, 0, words_in(row->vocab) * sizeof *seen);
-}
-
 struct token_bias {
     uint32_t id;
     float value;
 };
 
-/* False if the bias is BAD_PARAM. */
+/* False if the bias is BAD_PARAM. `seen` starts zeroed, with a bit for each id. */
 ALWAYS_INLINE bool bias_read(const struct row *row, uint32_t index, uint32_t *seen,
                              struct token_bias *bias)
 {
@@ -95,7 +88,7 @@ struct stretch {
 /* First come the ids that only one kind of penalty sees, and then those that both do. */
 void history_split(const struct row *row, struct stretch stretches[MOST_STRETCHES]);
 
-/* Most histories are of I32, which earns a loop without the choice of type. */
+/* Most histories are of I32, so their loop has no branch on the type. */
 static inline uint64_t stretch_id(const struct stretch *stretch, uint32_t index)
 {
     struct id_list list = stretch->list;

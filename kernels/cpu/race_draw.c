@@ -32,8 +32,8 @@ static void base_tighten(struct cpu_worker *worker, struct top_p_base *base)
 /* Whether top_p keeps a token of weight `own`, when those ranked before it weigh `above`.
  *
  * The first token is always kept. Any other is if measure < need(base), where the measure is
- * `above`, plus `own` under LPSD_TOP_P_WITHIN. The need never falls as the base rises, so measure <
- * need(low)           keeps it, and measure >= need(low + error)   drops it. */
+ * `above`, plus `own` under LPSD_TOP_P_WITHIN. The need never falls as the base rises, so
+ * measure < need(low) keeps the token, and measure >= need(low + error) drops it. */
 static bool top_p_keeps(struct cpu_worker *worker, const struct filter_plan *plan,
                         struct top_p_base *base, uint64_t above, uint64_t own)
 {

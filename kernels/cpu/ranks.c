@@ -95,8 +95,8 @@ static void ranks_in_one_pass(struct cpu_worker *worker, const struct view *view
 {
     struct ladder ladder;
     ladder_make(&ladder, keys, count);
-    /* before[p] counts the tokens that rank just before the ladder's key p, and then all that do.
-     */
+    /* before[p] first counts the tokens that rank between the ladder's keys p - 1 and p. The
+     * running sum then makes it all that rank before key p. */
     uint32_t before[LPSD_MAX_LOGPROBS + 1] = {0};
     uint32_t live = view_live_tiles(view, rank_key_value(ladder.keys[count - 1]), worker->indices);
     for (uint32_t i = 0; i < live; i++) {

@@ -152,7 +152,7 @@ static lpsd_status run_score(struct cpu_worker *worker, struct position pos)
 /* Sets worker->mask to allow nothing, and returns it. */
 static uint32_t *empty_mask(struct cpu_worker *worker, const struct row *row)
 {
-    return memset(worker->mask, 0, words_in(row->vocab) * sizeof *worker->mask);
+    return memset(worker->mask, 0, mask_words(row->vocab) * sizeof *worker->mask);
 }
 
 static lpsd_status run_filter(struct cpu_worker *worker, struct position pos)

@@ -25,8 +25,8 @@ struct search {
     struct goal goal; /* what is still lacking */
     float low;        /* the cutoff lies in [low, high] */
     float high;
-    struct cutoff
-        cutoff; /* counts the tokens above `high`, and keeps everything until it is found */
+    /* The cutoff counts the tokens above `high`, and keeps everything until it is found. */
+    struct cutoff cutoff;
 };
 
 struct search search_start(const struct cpu_ops *ops, struct goal goal);

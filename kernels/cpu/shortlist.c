@@ -6,7 +6,8 @@
 
 #define MOST_LISTED 1024
 #define TABLE_SIZE 4096
-#define BIAS_BATCH 128
+/* Ids are screened by their tiles' maxima this many at a time, before any logit is fetched. */
+#define SCREENED_TOGETHER 128
 
 struct shortlist {
     float *values;
@@ -57,14 +58,14 @@ ALWAYS_INLINE uint32_t biases_near(const struct row *row, uint32_t from, uint32_
 static bool add_biases(struct shortlist *list, const struct row *row, const struct view *view,
                        uint32_t *seen)
 {
-    /* The usual types earn a loop without the choice of type. */
+    /* The usual types get a loop with no branch on the type. */
     struct row usual = *row;
     usual.bias_ids.type = LPSD_I32;
     usual.bias_values.type = LPSD_F32;
     bool is_usual = row->bias_ids.type == LPSD_I32 && row->bias_values.type == LPSD_F32;
-    struct token_bias near[BIAS_BATCH] = {0};
-    for (uint32_t from = 0; from < row->bias_ids.len; from += BIAS_BATCH) {
-        uint32_t to = min_u32(from + BIAS_BATCH, row->bias_ids.len);
+    struct token_bias near[SCREENED_TOGETHER] = {0};
+    for (uint32_t from = 0; from < row->bias_ids.len; from += SCREENED_TOGETHER) {
+        uint32_t to = min_u32(from + SCREENED_TOGETHER, row->bias_ids.len);
         uint32_t count = is_usual
                              ? biases_near(&usual, from, to, view->maxima, list->lowest, seen, near)
                              : biases_near(row, from, to, view->maxima, list->lowest, seen, near);
@@ -89,12 +90,12 @@ static bool add_raised(struct shortlist *list, const struct raiser *raiser, cons
 {
     struct stretch stretches[MOST_STRETCHES];
     history_split(&raiser->row, stretches);
-    uint32_t near[BIAS_BATCH];
+    uint32_t near[SCREENED_TOGETHER];
     for (size_t s = 0; s < MOST_STRETCHES; s++) {
         const struct stretch stretch = stretches[s];
         for (uint32_t i = 0; i < stretch.list.len;) {
             uint32_t count = 0;
-            for (uint32_t end = min_u32(i + BIAS_BATCH, stretch.list.len); i < end; i++) {
+            for (uint32_t end = min_u32(i + SCREENED_TOGETHER, stretch.list.len); i < end; i++) {
                 uint64_t id = stretch_id(&stretch, i);
                 near[count] = (uint32_t)id;
                 if (id < view->len)
@@ -227,7 +228,7 @@ uint32_t shortlist_make(struct cpu_worker *worker, const struct task *task, cons
         if (!add_plain(&list, worker, tried))
             break;
         if (raises || row->bias_ids.len > 0)
-            memset(seen, 0, words_in(row->vocab) * sizeof *seen);
+            memset(seen, 0, mask_words(row->vocab) * sizeof *seen);
         if (!add_biases(&list, row, view, seen) ||
             (raises && !add_raised(&list, &raiser, view, seen)))
             break;

@@ -26,9 +26,9 @@
 float value_below_best(const struct weigher *weigher, int bits_below)
 {
     float steps = (float)bits_below * weigher->temperature;
-    bool probs = weigher->kind == WEIGH_RATIO || weigher->kind == WEIGH_POWER;
-    float value = probs ? weigher->best * (weight_from_exponent(-steps) / WEIGHT_SCALE)
-                        : weigher->best - steps * (float)LN_2;
+    float value = weighs_probs(weigher)
+                      ? weigher->best * (weight_from_exponent(-steps) / WEIGHT_SCALE)
+                      : weigher->best - steps * (float)LN_2;
     return value > LOWEST_VALUE ? value : LOWEST_VALUE;
 }
 

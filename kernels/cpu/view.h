@@ -128,11 +128,6 @@ static inline uint32_t tiles_in(uint32_t len)
     return (len + TILE - 1) / TILE;
 }
 
-static inline uint32_t words_in(uint32_t len)
-{
-    return (len + 31) / 32;
-}
-
 static inline void span_pad(float *x, uint32_t len)
 {
     float *end = x + len;

@@ -63,7 +63,7 @@ static void spoil_indexes(struct trial *trial, int32_t *list_rows)
                             (int64_t)DICE_PICK(&trial->dice, -2, -99, 1 << 30));
 }
 
-typedef int32_t list_columns[LIST_ARRAYS - 1][RANDOM_OUTPUTS];
+typedef int32_t list_columns[LIST_COLUMNS][RANDOM_OUTPUTS];
 
 /* Gives each output some row of a list's table, and a stretch of that row. */
 static void divide_list(struct trial *trial, lpsd_array *table, list_columns columns)
@@ -75,7 +75,7 @@ static void divide_list(struct trial *trial, lpsd_array *table, list_columns col
         columns[2][i] = (int32_t)dice_below(&trial->dice, table->cols - start + 1);
     }
     bool slotted = array_present(&trial->task.args.slots);
-    for (size_t i = 0; i < LIST_ARRAYS - 1; i++)
+    for (size_t i = 0; i < LIST_COLUMNS; i++)
         table[1 + i] = lpsd_column(columns[i], LPSD_I32, slotted ? 1 : trial->task.count);
 }
 

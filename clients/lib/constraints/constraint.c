@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "clients/lib/core.h"
+#include "core/base/portable.h"
 
-#define WORD_BITS 32
 #define FIRST_SOURCE_SIZE SIZE_THROUGH(lpsd_constraint_source, timeout_ns)
 #define FIRST_STATE_SIZE SIZE_THROUGH(lpsd_constraint_state, done)
 
@@ -176,7 +176,7 @@ lpsd_code lpsd_constraint_mask(lpsd_constraint *constraint, uint32_t *words, siz
     struct fault *fault = thread_fault();
     if (constraint == NULL || words == NULL)
         return fault_null(fault, constraint == NULL ? "constraint" : "words");
-    size_t known = (constraint->tokenizer->vocab + WORD_BITS - 1) / WORD_BITS;
+    size_t known = mask_words(constraint->tokenizer->vocab);
     struct grammar_request request = {.call.op = GRAMMAR_MASK,
                                       .output = words,
                                       .capacity = word_count < known ? word_count : known};

@@ -6,8 +6,6 @@
 #define HOST_PIECE_COST 256
 #define CUDA_PIECE_COST ((uint64_t)1 << 20U)
 
-#define LIST_COLUMNS 3 /* rows, starts and lengths */
-
 static struct operand *operand_find(struct operands *operands, size_t id)
 {
     for (uint32_t i = 0; i < operands->count; i++) {
@@ -139,9 +137,8 @@ static bool lists_join(struct compaction *compaction, const struct task *task,
 /* The operand with a value for each id of a list, or the list's own if there is none. */
 static struct operand *values_operand(struct operands *operands, struct operand *list)
 {
-    size_t id = list->id + LIST_ARRAYS;
-    bool has_values = id < ARGUMENT_COUNT && argument_table[id].flags & ARGUMENT_VALUES;
-    struct operand *values = has_values ? operand_find(operands, id) : NULL;
+    struct operand *values =
+        list_has_values(list->id) ? operand_find(operands, list->id + LIST_ARRAYS) : NULL;
     return values != NULL ? values : list;
 }
 

@@ -58,6 +58,11 @@ static size_t word_decode(char *word, enum spelling spelling)
     return token_name_plain(word, spelling == SPELLING_PIECES ? PIECE_SPACE : " ", out);
 }
 
+static double number_at(const cJSON *object, const char *key)
+{
+    return cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(object, key));
+}
+
 struct vocabulary_entry {
     double id;
     char *word;
@@ -74,7 +79,7 @@ static bool entry_read(const cJSON *item, uint32_t index, struct vocabulary_entr
         struct number id;
         entry->id = word_to_number(item->string, &id) ? number_real(id) : -1;
     } else if (cJSON_IsObject(item)) {
-        entry->id = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(item, "id"));
+        entry->id = number_at(item, "id");
         entry->word = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(item, "content"));
     } else if (cJSON_IsArray(item)) {
         entry->word = cJSON_GetStringValue(item->child);
@@ -174,7 +179,7 @@ static lpsd_code ranked_put(struct vocabulary *vocabulary, double id, char *word
 
 static lpsd_code tiktoken_read(struct vocabulary *vocabulary, struct fault *fault)
 {
-    char *line = vocabulary->decoded = strdup(vocabulary->tokenizer_json);
+    char *line = vocabulary->tiktoken = strdup(vocabulary->text);
     if (!line)
         return out_of_memory(fault);
     while (*(line += strspn(line, "\n"))) {
@@ -187,11 +192,6 @@ static lpsd_code tiktoken_read(struct vocabulary *vocabulary, struct fault *faul
         line += end - line;
     }
     return LPSD_OK;
-}
-
-static double number_at(const cJSON *object, const char *key)
-{
-    return cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(object, key));
 }
 
 /* The special tokens come first, and are shown by their ids alone. */
@@ -211,12 +211,10 @@ lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vo
                            struct fault *fault)
 {
     *vocabulary = (struct vocabulary){0};
-    TRY(text_decode(bytes, size, &vocabulary->tokenizer_json, NULL, fault));
-    vocabulary->ranked =
-        token_name_ranked_line(vocabulary->tokenizer_json, &(size_t){0}, &(double){0});
-    if (vocabulary->ranked)
+    TRY(text_decode(bytes, size, &vocabulary->text, NULL, fault));
+    if (token_name_ranked_line(vocabulary->text, &(size_t){0}, &(double){0}))
         return tiktoken_read(vocabulary, fault);
-    TRY(tree_parse(vocabulary->tokenizer_json, &vocabulary->tree, fault));
+    TRY(tree_parse(vocabulary->text, &vocabulary->tree, fault));
     const cJSON *config = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "config");
     const cJSON *ranks = cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "vocab");
     if (cJSON_IsObject(config) && cJSON_IsArray(ranks))
@@ -226,16 +224,16 @@ lpsd_code vocabulary_parse(const void *bytes, size_t size, struct vocabulary *vo
         return vocabulary_fill(vocabulary, cJSON_GetObjectItemCaseSensitive(model, "vocab"),
                                cJSON_GetObjectItemCaseSensitive(vocabulary->tree, "added_tokens"),
                                fault);
-    free(vocabulary->tokenizer_json);
-    vocabulary->tokenizer_json = NULL;
+    free(vocabulary->text);
+    vocabulary->text = NULL;
     return vocabulary_fill(vocabulary, vocabulary->tree, NULL, fault);
 }
 
 void vocabulary_free(struct vocabulary *vocabulary)
 {
     free(vocabulary->words);
-    free(vocabulary->decoded);
-    free(vocabulary->tokenizer_json);
+    free(vocabulary->tiktoken);
+    free(vocabulary->text);
     cJSON_Delete(vocabulary->tree);
     *vocabulary = (struct vocabulary){0};
 }

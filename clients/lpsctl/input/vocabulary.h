@@ -14,10 +14,9 @@ struct word {
 struct vocabulary {
     struct word *words;
     uint32_t count;
-    char *tokenizer_json; /* the file's text, if the library reads such a file */
-    bool ranked;          /* it is a tiktoken file, and `decoded` holds the words' bytes */
-    char *decoded;
-    struct cJSON *tree; /* holds the words' bytes */
+    char *text;         /* the file's, if the library can read that kind of file itself */
+    char *tiktoken;     /* holds the words' bytes of a tiktoken file, and is NULL for any other */
+    struct cJSON *tree; /* holds those of a JSON file */
 };
 
 /* Reads a tokenizer.json, a tekken.json, a tiktoken file, a vocab.json of {token: id}, or a JSON

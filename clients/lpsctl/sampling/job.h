@@ -32,11 +32,6 @@ struct ctl_job {
     lpsd_constraint *constraint;  /* the last output's */
 };
 
-static inline uint32_t mask_words(uint32_t tokens)
-{
-    return tokens / WORD_BITS + (tokens % WORD_BITS != 0);
-}
-
 #define JOB_TENSOR(job, field) (&(job)->tensors[ARGUMENT_ID(field)])
 
 /* Gives an argument a zeroed table that the job owns. */

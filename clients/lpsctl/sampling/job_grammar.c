@@ -19,7 +19,7 @@ static lpsd_code job_read_ids(struct ctl_job *job, enum option option, struct te
         memcpy(&id, (char *)lists->data + i * sizeof id, sizeof id);
         bool padding = i % lists->cols >= tensor_row_len(lists, (uint32_t)(i / lists->cols));
         /* A tiktoken file does not list the special tokens, so an EOS lies beyond its ids. */
-        if (option == OPT_EOS && job->vocabulary.ranked && !padding &&
+        if (option == OPT_EOS && job->vocabulary.tiktoken && !padding &&
             id >= job->vocabulary.count && id < LPSD_MAX_VOCAB)
             TRY(vocabulary_widen(&job->vocabulary, (uint32_t)id + 1, job->fault));
         if (!padding && (id < 0 || id >= job->vocabulary.count))
@@ -67,7 +67,7 @@ static lpsd_code job_open_tokenizer(struct ctl_job *job, const struct tensor *eo
         return refuse(job->fault, "--eos has %" PRIu32 " lists; give one", eos->rows);
     lpsd_tokenizer_source source = {
         .size = sizeof source, .eos = eos->data, .eos_count = eos->cols};
-    source.json = job->vocabulary.tokenizer_json;
+    source.json = job->vocabulary.text;
     if (!source.json)
         return job_open_token_list(job, source);
     source.json_len = strlen(source.json);

@@ -6,10 +6,8 @@
 
 void batch_drop(lpsd_op op, lpsd_batch *batch, size_t id)
 {
-    size_t end = id + (argument_table[id].flags & ARGUMENT_LIST ? LIST_ARRAYS : 1);
-    if (end == id + LIST_ARRAYS && end < ARGUMENT_COUNT &&
-        argument_table[end].flags & ARGUMENT_VALUES)
-        end++;
+    size_t end =
+        id + (argument_table[id].flags & ARGUMENT_LIST ? LIST_ARRAYS + list_has_values(id) : 1);
     for (size_t dropped = id; dropped < end; dropped++)
         *batch_argument(batch, dropped) = ABSENT;
 

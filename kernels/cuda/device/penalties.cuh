@@ -62,7 +62,7 @@ NOINLINE void pass_mark()
         if (id_in_row(id))
             token_mark((uint32_t)id);
     }
-    for (uint32_t word = cluster_thread(); row.termed && word < row_words(&row);
+    for (uint32_t word = cluster_thread(); row.termed && word < mask_words(row.limit);
          word += cluster_threads())
         for (uint32_t rest = row.termed[word]; rest; rest &= rest - 1)
             token_mark(word * 32 + lowest_bit(rest));

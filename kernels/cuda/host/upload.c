@@ -9,7 +9,6 @@
 #include "core/batch/lists.h"
 
 #define BAD_INDEX INT32_MAX
-#define LIST_COLUMNS 3 /* rows, starts and lengths, which follow their table in a batch */
 
 struct upload {
     struct gpu_stage *stage;
@@ -194,9 +193,7 @@ static bool pack_lists(const struct upload *upload, lpsd_array *table, lpsd_arra
 static bool take_lists(const struct upload *upload, size_t id)
 {
     lpsd_array *table = batch_argument(&upload->task->args, id);
-    bool paired = id + LIST_ARRAYS < ARGUMENT_COUNT &&
-                  argument_table[id + LIST_ARRAYS].flags & ARGUMENT_VALUES;
-    lpsd_array *values = paired ? table + LIST_ARRAYS : NULL;
+    lpsd_array *values = list_has_values(id) ? table + LIST_ARRAYS : NULL;
     if (on_host(table) && (!values || on_host(values)) && list_is_packable(upload->given, id)) {
         uint64_t total = 1; /* a table is never empty */
         for (uint32_t output = upload->begin; output < upload->end; output++) {

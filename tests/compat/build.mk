@@ -4,13 +4,14 @@ RELEASE := 8444b34
 RELEASE_TREE := $(BUILD)/compat/$(RELEASE)
 
 # The release is built without CUDA, and a newer compiler's warnings do not stop it.
+RELEASE_MAKE = $(SUBMAKE) --silent -C $(RELEASE_TREE) BUILD=build VARIANT= NVCC= CUDA_HEADERS= \
+	CFLAGS=-O1 WERROR= CPPFLAGS='$(CPPFLAGS) $(NANOPB_FLAGS)'
+
 $(RELEASE_TREE)/.built:
 	@echo "Building the release, $(RELEASE)"
 	@mkdir -p $(@D)
 	@git archive $(RELEASE) | tar -x -C $(@D)
-	+@$(SUBMAKE) --silent -C $(@D) BUILD=build VARIANT= NVCC= CUDA_HEADERS= CFLAGS=-O1 WERROR= \
-		CPPFLAGS='$(CPPFLAGS) $(NANOPB_FLAGS)' all build/python/lpsd/.linked \
-		build/python/lpsd/_native.abi3.so
+	+@$(RELEASE_MAKE) all build/python/lpsd/.linked build/python/lpsd/_native.abi3.so
 	@touch $@
 
 .PHONY: test-compat run-compat

@@ -116,7 +116,7 @@ void session_release_region(struct session *session, struct region *region)
     session_mark_changed(session);
 }
 
-void session_release(struct session *session, struct lease *lease)
+void session_release_lease(struct session *session, struct lease *lease)
 {
     while (lease->count > 0)
         session_release_region(session, lease->regions[--lease->count]);

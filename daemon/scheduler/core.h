@@ -82,6 +82,6 @@ void session_mark_changed(struct session *session);
 
 /* These take a user from regions. The event loop unmaps a region that has none left. */
 void session_release_region(struct session *session, struct region *region);
-void session_release(struct session *session, struct lease *lease);
+void session_release_lease(struct session *session, struct lease *lease);
 
 #endif

@@ -194,7 +194,7 @@ bool job_deliver(struct job *job)
 void job_recycle(struct job *job)
 {
     struct session *session = job->session;
-    session_release(session, &job->lease);
+    session_release_lease(session, &job->lease);
     list_append(&session->spares, &job->member);
     if (--session->busy_jobs == 0 && (session->closed || session->scheduler->draining))
         session_mark_changed(session);

@@ -199,7 +199,7 @@ lpsd_code session_open_ring(struct session *session, uint32_t region, int *doorb
         code = poller_add_ring(session, lease.regions[0], fault);
     if (code == LPSD_OK)
         *doorbell = session->link.doorbell;
-    session_release(session, &lease);
+    session_release_lease(session, &lease);
     scheduler_unlock(session->scheduler);
     return code;
 }
@@ -211,7 +211,7 @@ lpsd_code session_write(struct session *session, const lpsdpb_Range *range, cons
     void *data;
     scheduler_lock(session->scheduler);
     lpsd_code code = range_resolve(&session->table, "out", range, true, &lease, &data, fault);
-    session_release(session, &lease); /* only this thread unmaps */
+    session_release_lease(session, &lease); /* only this thread unmaps */
     scheduler_unlock(session->scheduler);
     if (code == LPSD_OK && data && size <= range->size)
         memcpy(data, bytes, size);

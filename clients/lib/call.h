@@ -28,8 +28,7 @@ struct call {
     lpsd_sampler *sampler;
     const struct sampler_ops *side; /* that runs it: embedded_ops or remote_ops */
     uint32_t epoch;                 /* with a fallback: the one that it was started in */
-    bool over_capacity; /* its LPSD_BUSY is for the caller's own tickets, and no fault of the
-                           daemon's */
+    bool over_capacity;             /* its LPSD_BUSY means that the caller holds too many tickets */
     struct remote_call *remote;
     struct embedded_call *embedded;
     uint64_t deadline;

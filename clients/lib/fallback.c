@@ -9,6 +9,7 @@
 #include <errno.h>
 
 #include "clients/lib/embedded/embedded.h"
+#include "clients/lib/remote/connection.h"
 #include "clients/lib/remote/remote.h"
 #include "core/base/clock.h"
 #include "core/base/text.h"
@@ -54,7 +55,7 @@ static void fall_back(lpsd_sampler *sampler, uint32_t epoch, const struct fault 
     if (self->epoch == epoch) {
         self->unfit = cause->code == LPSD_UNSUPPORTED;
         if (!self->unfit)
-            remote_disconnect(sampler, cause);
+            connection_abort(sampler, cause);
         text_repair(cause->message, strlen(cause->message), self->reason, sizeof self->reason);
         epoch_set(self, EPOCH_EMBEDDED);
     }
@@ -97,8 +98,8 @@ static void reconnect_try(lpsd_sampler *sampler)
     uint32_t epoch = EPOCH_EMBEDDED;
     bool unfit = self->unfit;
     sampler_unlock(sampler);
-    bool hopeless = unfit && remote_is_connected(sampler);
-    bool ready = !hopeless && remote_connect(sampler, NO_DEADLINE, &epoch, &fault) == LPSD_OK &&
+    bool hopeless = unfit && connection_is_alive(sampler);
+    bool ready = !hopeless && connection_renew(sampler, NO_DEADLINE, &epoch, &fault) == LPSD_OK &&
                  grammars_warm(sampler, epoch, &fault) == LPSD_OK;
     sampler_lock(sampler);
     if (ready)
@@ -106,7 +107,7 @@ static void reconnect_try(lpsd_sampler *sampler)
     else if (!hopeless)
         self->unfit = !failure_may_pass(fault.code);
     if (!ready && !hopeless && !self->unfit) /* a full daemon gets back what it did take */
-        remote_disconnect(sampler, &fault);
+        connection_abort(sampler, &fault);
 }
 
 static void *reconnect_main(void *argument)
@@ -239,7 +240,7 @@ static lpsd_code fallback_open(lpsd_sampler *sampler, const char *path, const lp
 
     /* A path that is no path, or a daemon that denies this user, is a mistake to report. */
     uint32_t epoch = 0;
-    lpsd_code code = remote_connect(sampler, sampler_deadline(sampler, 0), &epoch, fault);
+    lpsd_code code = connection_renew(sampler, sampler_deadline(sampler, 0), &epoch, fault);
     self->epoch = epoch;
     if (failure_may_pass(code))
         fall_back(sampler, epoch, fault);

@@ -13,7 +13,7 @@
 struct embedded {
     lpsd_backend backend;
     uint32_t threads;
-    const struct cpu_ops *path;
+    const struct cpu_ops *cpu;
     struct pool *pool;
     struct grammar_service *service;
     struct grammar_owner *owner;
@@ -226,8 +226,7 @@ static lpsd_code embedded_describe(lpsd_sampler *sampler, char **json, struct fa
     if (asprintf(&text,
                  "{\"mode\":\"embedded\",\"version\":\"%s\",\"backend\":\"%s\",\"isa\":\"%s\","
                  "\"threads\":%u}",
-                 LPSD_VERSION, backends[self->backend], cpu_ops_name(self->path),
-                 self->threads) < 0)
+                 LPSD_VERSION, backends[self->backend], cpu_ops_name(self->cpu), self->threads) < 0)
         return fault_memory(fault, "a description");
     *json = text;
     return LPSD_OK;
@@ -261,14 +260,14 @@ static lpsd_code embedded_open(lpsd_sampler *sampler, const char *path, const lp
     self->backend = (lpsd_backend)options->backend;
     self->threads = options->threads > 0 ? options->threads : 1;
 
-    lpsd_code code = cpu_ops_find(NULL, &self->path, fault);
+    lpsd_code code = cpu_ops_find(NULL, &self->cpu, fault);
     if (code == LPSD_OK && self->backend == LPSD_BACKEND_CUDA) {
         static const struct task nothing;
         struct gpu *gpu;
         code = gpu_of_task(&nothing, &gpu, fault);
     }
     if (code == LPSD_OK)
-        code = pool_new(self->path, self->threads, &self->pool, fault);
+        code = pool_new(self->cpu, self->threads, &self->pool, fault);
     if (code == LPSD_OK)
         code = grammar_service_new(&(struct grammar_options){0}, &self->service, fault);
     if (code != LPSD_OK)

@@ -21,7 +21,7 @@ struct seat {
 };
 
 struct pool {
-    const struct cpu_ops *path;
+    const struct cpu_ops *cpu;
     uint32_t threads;
 
     pthread_mutex_t lock;
@@ -39,7 +39,7 @@ static struct seat *seat_new(struct pool *pool)
     if (seat == NULL)
         return NULL;
     seat->pool = pool;
-    seat->worker = cpu_worker_new(pool->path);
+    seat->worker = cpu_worker_new(pool->cpu);
     if (seat->worker == NULL) {
         free(seat);
         return NULL;
@@ -173,8 +173,8 @@ static void job_join(struct pool *pool, struct pool_job *job, uint64_t until)
         return;
 
     pthread_mutex_unlock(&pool->lock);
-    uint64_t spin_end = clock_after(JOIN_SPIN_NS);
-    while (!job_has_ended(job) && clock_now() < (spin_end < until ? spin_end : until))
+    uint64_t spin_end = clock_earlier(clock_after(JOIN_SPIN_NS), until);
+    while (!job_has_ended(job) && clock_now() < spin_end)
         clock_relax();
     pthread_mutex_lock(&pool->lock);
     struct timespec end = clock_timespec(until);
@@ -235,7 +235,7 @@ static lpsd_code helper_add(struct pool *pool, struct fault *fault)
     return LPSD_OK;
 }
 
-lpsd_code pool_new(const struct cpu_ops *path, uint32_t threads, struct pool **pool,
+lpsd_code pool_new(const struct cpu_ops *cpu, uint32_t threads, struct pool **pool,
                    struct fault *fault)
 {
     if (threads < 1 || threads > POOL_MAX_THREADS)
@@ -244,7 +244,7 @@ lpsd_code pool_new(const struct cpu_ops *path, uint32_t threads, struct pool **p
     struct pool *made = calloc(1, sizeof *made);
     if (made == NULL)
         return fault_set(fault, LPSD_NO_MEMORY, "no memory for a thread pool");
-    made->path = path;
+    made->cpu = cpu;
     made->threads = threads;
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->job_queued, NULL);

@@ -32,7 +32,7 @@ struct pool_job {
 };
 
 /* `threads` counts the caller, so 1 starts none. */
-lpsd_code pool_new(const struct cpu_ops *path, uint32_t threads, struct pool **pool,
+lpsd_code pool_new(const struct cpu_ops *cpu, uint32_t threads, struct pool **pool,
                    struct fault *fault);
 
 /* Every job must have been joined or cancelled. NULL is allowed. */

@@ -2,21 +2,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/base/text.h"
 #include "core/base/thread.h"
-#include "proto/request.h"
-
-/* The longest sleep, after which a thread looks whether the sampler was shut down. */
-#define SLEEP_SLICE_NS (50 * NS_PER_MS)
-
-/* Sleeping on the ring is cheaper than on the socket, but does not notice the daemon's death. */
-#define DOZE_NS (10 * NS_PER_MS)
 
 /* Marks the id of a removal that nobody awaits. */
 #define REMOVAL_MARK (UINT64_C(1) << 62U)
@@ -29,7 +19,7 @@ struct queued_call {
     lpsdpb_Call message;
 };
 
-void link_announce(struct link *link)
+void link_wake_sleepers(struct link *link)
 {
     if (link->sleepers > 0)
         pthread_cond_broadcast(&link->changed);
@@ -41,7 +31,7 @@ static void exchange_end(struct link *link, struct exchange *exchange)
     exchange->ended = true;
     if (exchange->on_end != NULL)
         exchange->on_end(exchange);
-    link_announce(link);
+    link_wake_sleepers(link);
 }
 
 static struct exchange *exchange_find(struct link *link, uint64_t id)
@@ -52,7 +42,7 @@ static struct exchange *exchange_find(struct link *link, uint64_t id)
     return exchange;
 }
 
-static void ring_drain(struct link *link)
+void link_drain_ring(struct link *link)
 {
     struct completion completion;
     struct fault fault;
@@ -84,7 +74,7 @@ void link_abort(struct link *link, const struct fault *cause)
     link->removed = true;
     link->cause = *cause;
     shutdown(link->socket, SHUT_RDWR);
-    ring_drain(link);
+    link_drain_ring(link);
     exchanges_fail(link);
 }
 
@@ -122,7 +112,7 @@ static bool reply_deliver(struct link *link, const lpsdpb_Reply *reply, int fd)
         pong_deliver(link, reply);
     if ((reply->id & REMOVAL_MARK) != 0) {
         link->removed = --link->removals == 0;
-        link_announce(link);
+        link_wake_sleepers(link);
     }
     struct exchange *exchange = exchange_find(link, reply->id);
     if (exchange == NULL)
@@ -272,11 +262,11 @@ void link_pump(struct link *link, bool alert)
     /* The wake-up just read may be the one that the descriptor was counting on. */
     alert = alert || !LIST_EMPTY(&link->sampler->calls.watched);
     do
-        ring_drain(link);
+        link_drain_ring(link);
     while (alert && link->ring != NULL && !ring_client_sleep(link->ring, link->reaped));
 }
 
-static void ping_send(struct link *link, uint64_t now)
+void link_send_ping(struct link *link, uint64_t now)
 {
     if (link->stall_ns == 0 || link->pinged_at != 0)
         return;
@@ -305,152 +295,12 @@ uint64_t link_check_stall(struct link *link, uint64_t now)
     uint64_t since = oldest != NULL ? oldest->awaited_since : 0;
     uint64_t due = (since > link->ponged_at ? since : link->ponged_at) + half;
     if (now >= due)
-        ping_send(link, now);
+        link_send_ping(link, now);
     return link->pinged_at != 0 ? link->pinged_at + half : due;
 }
 
-void link_sleep(struct link *link, uint64_t until)
-{
-    struct timespec end = clock_timespec(clock_earlier(until, clock_after(SLEEP_SLICE_NS)));
-    link->sleepers++;
-    pthread_cond_timedwait(&link->changed, &link->sampler->lock, &end);
-    link->sleepers--;
-}
-
-/* One thread sleeps on the socket for all. Every completion wakes it, whoever reaps that. */
-static void socket_sleep(struct link *link, uint64_t ns)
-{
-    if (link->ring != NULL && !ring_client_sleep(link->ring, link->reaped))
-        return;
-    struct pollfd watch = {link->socket, STAILQ_EMPTY(&link->outbox) ? POLLIN : POLLIN | POLLOUT,
-                           0};
-    struct timespec span = clock_timespec(clock_earlier(ns, SLEEP_SLICE_NS));
-    link->polling = true;
-    sampler_unlock(link->sampler);
-    ppoll(&watch, 1, &span, NULL);
-    sampler_lock(link->sampler);
-    link->polling = false;
-    link_pump(link, false);
-    link_announce(link);
-}
-
-static void ring_await(struct link *link, uint64_t ns)
-{
-    uint32_t reaped = link->reaped;
-    sampler_unlock(link->sampler);
-    ring_spin(link->ring, reaped, ns);
-    sampler_lock(link->sampler);
-}
-
-static void ring_sleep(struct link *link, uint64_t ns)
-{
-    uint32_t reaped = link->reaped;
-    link->dozing = true;
-    sampler_unlock(link->sampler);
-    ring_doze(link->ring, reaped, ns);
-    sampler_lock(link->sampler);
-    link->dozing = false;
-}
-
-/* For a reply on the ring it spins, then dozes, and then sleeps on the socket like the rest. */
-static bool link_await(struct link *link, const bool *done, uint64_t until, bool yielding,
-                       bool on_ring)
-{
-    uint64_t spin_end = 0;
-    uint64_t doze_end = 0;
-    for (ring_drain(link); !*done; ring_drain(link)) {
-        uint64_t now = clock_now();
-        uint64_t end = clock_earlier(until, link_check_stall(link, now));
-        if (*done || now >= until || (yielding && atomic_load(&link->sampler->closed))) {
-            link_pump(link, false);
-            break;
-        }
-        if (on_ring && spin_end == 0) {
-            spin_end = clock_earlier(now + link->spin_ns, end);
-            doze_end = clock_earlier(spin_end + DOZE_NS, end);
-        }
-        if (now < spin_end)
-            ring_await(link, spin_end - now);
-        else if (now < doze_end && !link->dozing && STAILQ_EMPTY(&link->outbox))
-            ring_sleep(link, doze_end - now);
-        else if (link->polling)
-            link_sleep(link, end);
-        else
-            socket_sleep(link, end - now);
-    }
-    return *done;
-}
-
-bool link_wait(struct link *link, const bool *done, uint64_t until, bool yielding)
-{
-    return link_await(link, done, until, yielding, false);
-}
-
-bool link_wait_submitted(struct link *link, const struct exchange *exchange, uint64_t until,
-                         bool yielding)
-{
-    return link_await(link, &exchange->ended, until, yielding, link->ring != NULL);
-}
-
-lpsd_code link_gave_up(const struct link *link, struct fault *fault)
-{
-    if (atomic_load(&link->sampler->closed))
-        return fault_closed(fault);
-    return fault_set(fault, LPSD_TIMEOUT, "the deadline passed before the daemon at %s answered",
-                     link->path);
-}
-
-lpsd_code link_ask(struct link *link, lpsdpb_Call *message, int fd, int *reply_fd,
-                   uint64_t deadline, struct fault *fault)
-{
-    struct exchange exchange = {.wants_fd = reply_fd != NULL};
-    sampler_lock(link->sampler);
-    link_send(link, &exchange, message, fd);
-    bool ended = link_wait(link, &exchange.ended, deadline, true);
-    if (!ended) {
-        TAILQ_REMOVE(&link->exchanges, &exchange, entry);
-        ping_send(link, clock_now()); /* or calls with short deadlines would never see a stall */
-    }
-    sampler_unlock(link->sampler);
-    if (reply_fd != NULL)
-        *reply_fd = exchange.fd;
-    return ended ? exchange_result(&exchange, fault) : link_gave_up(link, fault);
-}
-
-lpsd_code link_ping(struct link *link, uint64_t deadline, struct fault *fault)
-{
-    /* The daemon answers in order, so the second answer shows that the first has been judged. */
-    lpsdpb_Call message = {.which_body = lpsdpb_Call_ping_tag};
-    sampler_lock(link->sampler);
-    ping_send(link, clock_now());
-    sampler_unlock(link->sampler);
-    lpsd_code code = link_ask(link, &message, NO_FD, NULL, deadline, fault);
-    return code == LPSD_UNSUPPORTED ? LPSD_OK : code;
-}
-
-static lpsd_code link_greet(struct link *link, const char *name, uint64_t deadline,
-                            struct fault *fault)
-{
-    lpsdpb_Call hello = {.which_body = lpsdpb_Call_hello_tag, .body.hello.version = WIRE_VERSION};
-    text_repair(name, strlen(name), hello.body.hello.name, sizeof hello.body.hello.name);
-    uint64_t before = clock_now();
-    lpsd_code code = link_ask(link, &hello, NO_FD, NULL, deadline, fault);
-    if (code != LPSD_OK)
-        return code;
-    lpsdpb_Welcome *welcome = &link->welcome;
-    if (welcome->arguments == 0)
-        welcome->arguments = REQUEST_FIRST_ARGUMENTS;
-    if (welcome->version != WIRE_VERSION || welcome->max_requests == 0)
-        return fault_set(fault, LPSD_PROTOCOL_ERROR,
-                         "the daemon at %s answered with protocol version %u, not %d", link->path,
-                         welcome->version, WIRE_VERSION);
-    if (welcome->clock_ns < before || welcome->clock_ns > clock_now())
-        link->clock_offset = (int64_t)(welcome->clock_ns - before);
-    return LPSD_OK;
-}
-
-lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, const char *name,
-                    uint64_t deadline, struct fault *fault)
+lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, uint64_t deadline,
+                    struct fault *fault)
 {
     link->sampler = sampler;
     link->path = path;
@@ -467,20 +317,13 @@ lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, 
     lpsd_code code = wire_connect(path, clock_earlier(deadline, stalled_at), &fd, fault);
     if (code == LPSD_OK)
         code = process_socket_adopt(fd, fault);
-    if (code != LPSD_OK)
-        return code;
-    link->socket = fd;
-    return link_greet(link, name, deadline, fault);
+    if (code == LPSD_OK)
+        link->socket = fd;
+    return code;
 }
 
 void link_close(struct link *link)
 {
-    if (atomic_load(&link->shares_gpu)) {
-        shutdown(link->socket, SHUT_WR);
-        sampler_lock(link->sampler);
-        link_wait(link, &link->broken, clock_after(LINK_PARTING_NS), false);
-        sampler_unlock(link->sampler);
-    }
     while (!STAILQ_EMPTY(&link->outbox))
         outbox_pop(link);
     if (link->socket != NO_FD)

@@ -9,9 +9,6 @@
 #include "proto/ring.h"
 #include "proto/wire.h"
 
-/* How long to wait for the daemon to let go of memory and events. */
-#define LINK_PARTING_NS (2 * NS_PER_S)
-
 /* A call to the daemon that awaits its reply. */
 struct exchange {
     TAILQ_ENTRY(exchange) entry;
@@ -61,9 +58,9 @@ struct link {
     struct fault cause;
 };
 
-/* Connects a zeroed link and shakes hands. Whether or not it succeeds, link_close ends it. */
-lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, const char *name,
-                    uint64_t deadline, struct fault *fault);
+/* Connects a zeroed link. Whether or not it succeeds, link_close ends it. */
+lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, uint64_t deadline,
+                    struct fault *fault);
 void link_close(struct link *link);
 
 /* An id for a region or an event. */
@@ -78,14 +75,7 @@ static inline uint64_t link_deadline(const struct link *link, uint64_t deadline)
     return deadline > INT64_MAX ? 0 : deadline + (uint64_t)link->clock_offset;
 }
 
-/* Sends `message`, with `fd` unless it is NO_FD, and awaits the reply. `reply_fd` may be NULL. */
-lpsd_code link_ask(struct link *link, lpsdpb_Call *message, int fd, int *reply_fd,
-                   uint64_t deadline, struct fault *fault);
-
-/* Fails unless the daemon answers, and no thread of it has been stuck for stall_ns. */
-lpsd_code link_ping(struct link *link, uint64_t deadline, struct fault *fault);
-
-/* ---- These need the sampler's lock, which those that wait release meanwhile ---- */
+/* ---- These need the sampler's lock. None of them waits: link_wait.h does that. ---- */
 
 /* Start an exchange. On a broken link it ends at once. */
 void link_send(struct link *link, struct exchange *exchange, lpsdpb_Call *message, int fd);
@@ -102,6 +92,10 @@ void link_close_handle(struct link *link, uint64_t handle);
 
 /* Takes the replies that have come. With `alert`, the next one will make the socket readable. */
 void link_pump(struct link *link, bool alert);
+/* Takes only the replies on the ring, which needs no system call. */
+void link_drain_ring(struct link *link);
+/* Wakes the threads in link_sleep. */
+void link_wake_sleepers(struct link *link);
 
 /* Breaks the link, and fails its exchanges with `cause`. */
 void link_abort(struct link *link, const struct fault *cause);
@@ -110,21 +104,8 @@ void link_abort(struct link *link, const struct fault *cause);
  * stall_ns the daemon is pinged. The link breaks if the other half passes without an answer, or the
  * answer tells of a stuck thread. Returns when to check again. */
 uint64_t link_check_stall(struct link *link, uint64_t now);
-
-/* Takes replies until `*done`, and returns false if the clock reaches `until` first. With
- * `yielding` it also gives up soon after the sampler is shut down. */
-bool link_wait(struct link *link, const bool *done, uint64_t until, bool yielding);
-
-/* As link_wait, for an exchange from link_submit: on the ring it spins and dozes first. */
-bool link_wait_submitted(struct link *link, const struct exchange *exchange, uint64_t until,
-                         bool yielding);
-
-/* Sleeps until link_announce, or `until` at the latest. */
-void link_sleep(struct link *link, uint64_t until);
-void link_announce(struct link *link);
-
-/* Why a yielding wait gave up. */
-lpsd_code link_gave_up(const struct link *link, struct fault *fault);
+/* Sends that ping now, unless one is unanswered or stall_ns is 0. */
+void link_send_ping(struct link *link, uint64_t now);
 
 /* How an exchange ended. */
 static inline lpsd_code exchange_result(const struct exchange *exchange, struct fault *fault)

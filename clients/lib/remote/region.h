@@ -2,7 +2,7 @@
 #ifndef LPSD_REMOTE_REGION_H
 #define LPSD_REMOTE_REGION_H
 
-#include "clients/lib/remote/link.h"
+#include "clients/lib/remote/link_wait.h"
 #include "kernels/cuda/gpu.h"
 
 struct remote_region {
@@ -14,6 +14,17 @@ struct remote_region {
     atomic_bool by_handle;     /* the daemon must let go of it before it is freed */
     _Atomic uint64_t name;     /* the epoch of the last link that it joined, over its id there */
 };
+
+/* What lpsd_alloc hands out for a connected sampler. */
+struct remote_buffer {
+    struct buffer buffer;
+    struct remote_region region;
+};
+
+static inline struct remote_region *buffer_region(struct buffer *buffer)
+{
+    return &((struct remote_buffer *)buffer)->region;
+}
 
 /* Allocates a zeroed region's memory: on `gpu`, or on the host if that is NULL. */
 lpsd_code region_open(struct remote_region *region, size_t size, struct gpu *gpu,

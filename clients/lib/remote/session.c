@@ -57,8 +57,9 @@ lpsd_code session_open(const struct session_settings *settings, uint32_t epoch, 
     atomic_init(&made->users, 1);
     made->link.epoch = epoch;
     made->link.stall_ns = settings->stall_ns;
-    lpsd_code code =
-        link_open(&made->link, settings->sampler, settings->path, settings->name, deadline, fault);
+    lpsd_code code = link_open(&made->link, settings->sampler, settings->path, deadline, fault);
+    if (code == LPSD_OK)
+        code = link_greet(&made->link, settings->name, deadline, fault);
     if (code == LPSD_OK)
         code = session_share(made, settings->with_ring, deadline, fault);
     if (code != LPSD_OK) {
@@ -73,6 +74,7 @@ void session_release(struct remote_session *session)
 {
     if (session == NULL || atomic_fetch_sub(&session->users, 1) > 1)
         return;
+    link_part(&session->link);
     link_close(&session->link);
     for (uint32_t i = 0; i < session->touched; i++) {
         struct request_slot *slot = &session->slots[i];
@@ -100,7 +102,7 @@ static void slot_free(struct request_slot *slot)
     staging_return(&session->idle, &slot->gpu_stage);
     SLIST_INSERT_HEAD(&session->free, slot, entry);
     slot_stop_awaiting(slot);
-    link_announce(&session->link);
+    link_wake_sleepers(&session->link);
 }
 
 static void slot_on_end(struct exchange *exchange)

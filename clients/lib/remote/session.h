@@ -41,8 +41,8 @@ struct remote_session {
     struct remote_region base; /* the ring, then each slot's own memory */
     uint32_t base_id;
     uint32_t capacity; /* of requests that await their reply, and of tickets */
-    struct request_slot
-        *slots; /* one more, so that tickets which nobody collects cannot hold them all */
+    /* There is one slot more, so that tickets which nobody collects cannot hold them all. */
+    struct request_slot *slots;
     atomic_bool events_refused; /* by the daemon, so the caller waits for its own stream */
 
     /* Under the sampler's lock. */

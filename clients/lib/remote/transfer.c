@@ -184,7 +184,7 @@ static lpsd_code operand_locate(const struct transfer *transfer, struct operand 
         return LPSD_OK;
     }
     struct remote_session *session = transfer->slot->session;
-    struct remote_region *region = &((struct remote_buffer *)operand->buffer)->region;
+    struct remote_region *region = buffer_region(operand->buffer);
     entry->offset = (uint64_t)((char *)array->data - region->data);
     return staging_admit(&session->idle, &session->link, region, transfer->ready_by, &entry->region,
                          fault);

@@ -5,11 +5,6 @@
 #include "clients/lib/remote/compact.h"
 #include "clients/lib/remote/session.h"
 
-struct remote_buffer {
-    struct buffer buffer;
-    struct remote_region region;
-};
-
 struct transfer {
     struct call *call;
     struct request_slot *slot;

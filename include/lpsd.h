@@ -73,7 +73,7 @@ typedef struct lpsd_options {
     uint32_t threads;    /* embedded: threads across rows, the caller's included; default 1 */
     uint32_t backend;    /* embedded: lpsd_backend */
     uint32_t fallback;   /* connected: nonzero runs calls embedded while the daemon cannot */
-    uint32_t stall_ms;   /* with fallback: a daemon that is silent so long is left; 0 chooses */
+    uint32_t stall_ms;   /* with fallback: silence after which it falls back; 0 is the default */
 } lpsd_options;
 
 /* Connects to the daemon at `path`; NULL takes $LPSD_SOCKET, then LPSD_DEFAULT_SOCKET. `options`
@@ -104,7 +104,7 @@ lpsd_code lpsd_describe(lpsd_sampler *sampler, char **json);
 typedef struct lpsd_fallback_state {
     uint32_t size;    /* set it to sizeof(lpsd_fallback_state) */
     uint32_t active;  /* calls run embedded now */
-    uint64_t changes; /* of `active`, which starts as 0 */
+    uint64_t changes; /* how often `active`, which starts as 0, has changed */
     uint64_t calls;   /* batches that ran embedded */
     char reason[256]; /* why the sampler last fell back */
 } lpsd_fallback_state;
@@ -138,8 +138,8 @@ lpsd_code lpsd_empty_cache(void);
  * LPSD_DEVICE_HOST needs nothing. */
 lpsd_code lpsd_warm_up(lpsd_sampler *sampler, int device);
 
-/* The bytes of batch->workspace past which this call gains nothing; 0 if it would use none. A
- * smaller workspace keeps fewer outputs in flight, and the least is the size for one output. */
+/* Gives the most bytes of batch->workspace that this call can use, or 0 if it would use none. A
+ * smaller workspace runs fewer outputs at a time, and must have room for at least one. */
 lpsd_code lpsd_workspace_size(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch,
                               size_t *bytes);
 
@@ -161,21 +161,22 @@ lpsd_code lpsd_apply_token_bitmask(lpsd_sampler *sampler, const lpsd_batch *batc
 /* Gives the log-probabilities and ranks of `token_ids`, and draws nothing. */
 lpsd_code lpsd_score(lpsd_sampler *sampler, const lpsd_batch *batch);
 
-/* Holds `draft_tokens` against the target's logits, for speculative decoding. */
+/* Accepts or rejects `draft_tokens` by the target model's logits, for speculative decoding. */
 lpsd_code lpsd_verify(lpsd_sampler *sampler, const lpsd_batch *batch);
 
 /* Tells the daemon that a call comes in about `in_ns`, so that it is awake by then. It is a hint,
- * which never waits or fails, and only a sampler on the ring uses it. Calls at a regular pace need
- * none, since the daemon learns that. */
+ * which never waits or fails, and only the ring transport uses it. Calls at a regular pace need
+ * none, since the daemon learns their pace. */
 void lpsd_announce(lpsd_sampler *sampler, uint64_t in_ns);
 
 /* ---- Submit and wait ---- */
 
 typedef uint64_t lpsd_ticket;
 
-/* Starts a call. The batch is copied; the arrays that it names must stay as they are until the
- * ticket is spent. It fails with LPSD_BUSY past the limit on requests in flight, and rather than
- * wait long for a daemon that must first accept a connection or new memory. */
+/* Starts a call, and gives a ticket for it. The ticket is spent, and no longer valid, once one of
+ * the functions below has delivered or cancelled the call. The batch is copied, but the arrays that
+ * it names must stay as they are until then. It fails with LPSD_BUSY at the limit on requests in
+ * flight, or if the daemon is slow to accept a new connection or new memory. */
 lpsd_code lpsd_submit(lpsd_sampler *sampler, lpsd_op op, const lpsd_batch *batch,
                       lpsd_ticket *ticket);
 
@@ -216,10 +217,10 @@ typedef struct lpsd_tokenizer_source {
 lpsd_code lpsd_tokenizer_open(lpsd_sampler *sampler, const lpsd_tokenizer_source *source,
                               lpsd_tokenizer **tokenizer);
 
-/* Its number of ids. Logits may be wider: a constraint bans the rest. */
+/* The tokenizer's number of ids. Logits may be wider: a constraint bans the rest. */
 uint32_t lpsd_tokenizer_vocab(const lpsd_tokenizer *tokenizer);
 
-/* Its constraints keep working. NULL is allowed. */
+/* Constraints that use the tokenizer keep working. NULL is allowed. */
 void lpsd_tokenizer_close(lpsd_tokenizer *tokenizer);
 
 typedef enum lpsd_grammar_kind {
@@ -280,10 +281,10 @@ typedef struct lpsd_constraint_state {
 lpsd_code lpsd_constraint_open(lpsd_tokenizer *tokenizer, const lpsd_constraint_source *source,
                                lpsd_constraint **constraint);
 
-/* What batch->constraints holds for it. Never 0. */
+/* The number that stands for the constraint in batch->constraints. Never 0. */
 uint64_t lpsd_constraint_id(const lpsd_constraint *constraint);
 
-/* Its committed tokens, EOS included. It needs no daemon. */
+/* How many tokens the constraint has committed, EOS included. This needs no daemon. */
 size_t lpsd_constraint_position(const lpsd_constraint *constraint);
 
 lpsd_code lpsd_constraint_get_state(lpsd_constraint *constraint, lpsd_constraint_state *state);
@@ -297,7 +298,7 @@ lpsd_code lpsd_constraint_warnings(lpsd_constraint *constraint, char *text, size
 /* Fills `words` with the bitmask of the next token; those past the tokenizer's become 0. */
 lpsd_code lpsd_constraint_mask(lpsd_constraint *constraint, uint32_t *words, size_t word_count);
 
-/* Commits all of the tokens or none. A forbidden one is LPSD_GRAMMAR_ERROR. */
+/* Advances past all of the tokens, or none. A forbidden one is LPSD_GRAMMAR_ERROR. */
 lpsd_code lpsd_constraint_commit(lpsd_constraint *constraint, const uint32_t *tokens, size_t count);
 
 #define LPSD_MAX_FORCED 256
@@ -307,11 +308,16 @@ lpsd_code lpsd_constraint_commit(lpsd_constraint *constraint, const uint32_t *to
 lpsd_code lpsd_constraint_forced(lpsd_constraint *constraint, uint32_t *tokens, size_t capacity,
                                  size_t *count);
 
+/* Takes back the last `count` tokens. */
 lpsd_code lpsd_constraint_rollback(lpsd_constraint *constraint, size_t count);
+
+/* Takes back every token. */
 lpsd_code lpsd_constraint_reset(lpsd_constraint *constraint);
+
+/* Opens an independent constraint in the same state. */
 lpsd_code lpsd_constraint_fork(lpsd_constraint *constraint, lpsd_constraint **copy);
 
-/* Calls in flight still finish under it. NULL is allowed. */
+/* Calls in flight that use the constraint still finish. NULL is allowed. */
 void lpsd_constraint_close(lpsd_constraint *constraint);
 
 #ifdef __cplusplus

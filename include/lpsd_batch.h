@@ -19,11 +19,12 @@
 
 #define LPSD_STATE_SIZE 2 /* floats that Mirostat and adaptive-p carry from step to step */
 
-/* An output is never split, so this bounds its time: its G + 1 positions, times V or times the
- * length of its history. */
+/* The limit on an output's G + 1 positions times V, and times the length of its history. One
+ * thread computes a whole output, so this bounds how long it can keep others waiting. */
 #define LPSD_MAX_VERIFY_SIZE 67108864
 
-/* How a call ended. UNAVAILABLE, BUSY and TIMEOUT may be retried. Later releases may add codes. */
+/* How a call ended (docs/errors.md). UNAVAILABLE, BUSY and TIMEOUT may be retried. Later releases
+ * may add codes. */
 #define LPSD_CODE_MAP(X)                                                   \
     X(OK, 0, "success")                                                    \
     X(PENDING, 1, "the request has not ended yet")                         \
@@ -159,7 +160,8 @@ typedef struct lpsd_array {
  * A call has N outputs: one for each row of `rows`, or else of `logits`. An output has P
  * positions: G + 1 for lpsd_verify with G drafts, and otherwise 1. A "column" is one value for all
  * outputs, or an array of [N, 1]; it may have any type, except that whole numbers need an integer
- * type. docs/sampling.md defines what each parameter does. */
+ * type. V is the number of logits in a row. docs/sampling.md and docs/samplers.md define what each
+ * parameter does. */
 typedef struct lpsd_batch {
     uint32_t size;       /* sizeof(lpsd_batch) */
     uint32_t flags;      /* LPSD_BATCH_* */
@@ -182,7 +184,7 @@ typedef struct lpsd_batch {
     lpsd_array top_p_rule;         /* LPSD_TOP_P_COVER */
     lpsd_array seed;               /* fresh entropy */
     lpsd_array offset;             /* 0: how many tokens the request has produced */
-    lpsd_array stream;             /* the output's index under one seed, 0 under a seed for each */
+    lpsd_array stream;             /* the output's index, or 0 if each has its own seed */
     lpsd_array repetition_penalty; /* 1 */
     lpsd_array frequency_penalty;  /* 0 */
     lpsd_array presence_penalty;   /* 0 */
@@ -225,7 +227,7 @@ typedef struct lpsd_batch {
 
     /* A column that names each output's request. With it, the other columns hold a value for each
      * slot, and a list's default row is the slot. Those that change at every step still hold one
-     * for each output: offset, constraints, and history's three. */
+     * for each output: offset, constraints, history_rows, history_start and history_len. */
     lpsd_array slots;
 
     /* lpsd_verify, in place of `rows`: [N + 1, 1]. Output i owns the rows of logits from cu_rows[i]
@@ -241,8 +243,9 @@ typedef struct lpsd_batch {
      * empty list allows nothing, and row -1 everything. */
     lpsd_array allowed_ids, allowed_rows, allowed_start, allowed_len;
 
-    /* These two hold sequences of ids, parted by -1. A sequence's last id is banned, or gains the
-     * value at its place, when its other ids end history[sequence_from:]. */
+    /* These two hold sequences of ids, parted by -1. When history[sequence_from:] ends in all
+     * but the last id of a sequence, bad_words bans that last id, and sequence_ids adds to its
+     * logit the entry of sequence_values at the same index. */
     lpsd_array bad_words, bad_words_rows, bad_words_start, bad_words_len;
     lpsd_array sequence_ids, sequence_rows, sequence_start, sequence_len;
     lpsd_array sequence_values; /* of a float type, shaped like sequence_ids */

@@ -135,7 +135,8 @@ def test_the_manual_explains_the_whole_status(client):
     status = client.describe()
     limits = (ROOT / "docs/limits.md").read_text()
     assert [key for key in status["limits"] if f"`{key}`" not in limits] == []
-    assert [key for key in keys_of(status | {"limits": {}}) if f"`{key}`" not in MANUAL] == []
+    pages = MANUAL + (ROOT / "docs/errors.md").read_text()
+    assert [key for key in keys_of(status | {"limits": {}}) if f"`{key}`" not in pages] == []
 
 
 def test_the_manual_numbers_the_arguments_as_the_header_does():

@@ -69,8 +69,9 @@ def test_the_example_in_the_man_page_runs(daemon, tmp_path):
     assert output(tmp_path / "a.out", env=env) == "1\n"
 
 
-def test_the_sessions_in_the_docs_are_real():
-    blocks = re.findall(r"```console\n(.*?)```", (ctl.ROOT / "docs/lpsctl.md").read_text(), re.S)
+@pytest.mark.parametrize("page", ["lpsctl.md", "debugging.md"])
+def test_the_sessions_in_the_docs_are_real(page):
+    blocks = re.findall(r"```console\n(.*?)```", (ctl.ROOT / "docs" / page).read_text(), re.S)
     sessions = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.M)
     assert sessions
     for command, shown in sessions:

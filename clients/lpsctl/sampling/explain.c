@@ -234,9 +234,9 @@ const struct ctl_command EXPLAIN_COMMAND = {
     .name = "explain",
     .bit = FOR_EXPLAIN,
     .operand = "FILE",
-    .summary = "draw a row's best tokens, and show which filter cut where",
+    .summary = "chart a row's best tokens, and show which filter cut where",
     .description =
-        "Draws a row's best tokens as bars, and shows what each mask and filter removed.\n"
+        "Charts a row's best tokens, and shows what each mask and filter removed.\n"
         "BEFORE is a token's probability after the masks, penalties and temperature, and\n"
         "AFTER its chance of being drawn. The token is the one that sample gives.\n\n"
         "  lpsctl explain logits.npy --row 1 --top-p 0.9 --tokenizer tokenizer.json\n",

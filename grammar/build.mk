@@ -19,19 +19,27 @@ $(GRAMMAR_WORKER): $(GRAMMAR_READER_OBJECTS) \
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(GRAMMAR_WORKER_LIBS)
 
+# The newest tested engine. `make engine` and the .deb take it, and the worker names a later one.
+LLGUIDANCE_TESTED := 1.9.1
+LLGUIDANCE ?= llguidance==$(LLGUIDANCE_TESTED)
+ENGINE_LOADER := $(call objects,grammar/worker/engine.c)
+$(ENGINE_LOADER): grammar/build.mk
+$(ENGINE_LOADER): OBJECT_FLAGS += -DLLGUIDANCE_TESTED='"$(LLGUIDANCE_TESTED)"'
+
 # The worker of every variant finds the engine here.
-LLGUIDANCE ?= llguidance>=1.7,<2
 GRAMMAR_ENGINE := $(BUILD)/llguidance/_lib.abi3.so
+$(eval $(call stamp,$(BUILD)/llguidance.requirement,LLGUIDANCE))
 
 .PHONY: engine
 engine: $(GRAMMAR_ENGINE) ## install llguidance, the grammar engine, into the build folder
 
-# A venv brings its own pip, which the system's Python may lack.
-$(GRAMMAR_ENGINE):
+# A venv brings its own pip, which the system's Python may lack. Naming the ABI gives the same file
+# under any Python, a free-threaded one too.
+$(GRAMMAR_ENGINE): $(BUILD)/llguidance.requirement
 	@echo "Installing with pip into $(@D): $(LLGUIDANCE)"
 	@rm -rf $(@D) $(@D).new
 	@python3 -m venv $(@D).new
 	@$(@D).new/bin/pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
-		--target $(@D).new/target '$(LLGUIDANCE)'
+		--python-version 3.10 --abi abi3 --no-compile --target $(@D).new/target '$(LLGUIDANCE)'
 	@cp $$(find $(@D).new/target/*.dist-info -name LICENSE) $(@D).new/target/llguidance
-	@mv $(@D).new/target/llguidance $(@D) && rm -rf $(@D).new
+	@mv $(@D).new/target/llguidance $(@D) && rm -rf $(@D).new && touch $@

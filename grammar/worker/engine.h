@@ -51,6 +51,7 @@ struct engine {
     char path[PATH_MAX];
     const char *version;
     bool before_1_8;
+    const char *caveat; /* what to say after an untested version, or "" */
     struct llg_tokenizer *(*new_tokenizer_v2)(const struct llg_tokenizer_init *init, char *error,
                                               size_t error_size);
     void (*constraint_init_set_defaults)(struct llg_constraint_init *init,

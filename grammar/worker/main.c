@@ -189,7 +189,8 @@ int main(int argc, char **argv)
     if (code == LPSD_OK && serving)
         code = worker_load(&worker, &report.fault);
     else if (code == LPSD_OK)
-        fault_format(&report.fault, LPSD_OK, "%s, at %s", engine->version, engine->path);
+        fault_format(&report.fault, LPSD_OK, "%s%s, at %s", engine->version, engine->caveat,
+                     engine->path);
     report.value = worker.language.vocab.count;
     report_send(&report);
     if (code == LPSD_OK && serving)

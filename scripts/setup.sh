@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# usage: setup.sh [--check] JOB...
+# usage: setup.sh [--check | --list] JOB_OR_PACKAGE...
 # Installs the system packages that the jobs of packages.txt lack. With --check, or where it
-# cannot install, it names them and fails.
+# cannot install, it names them and fails. --list only prints them.
 set -euo pipefail
 
 table=$(dirname "$0")/packages.txt
@@ -14,8 +14,8 @@ present() {
     file) test -e "$2" ;;
     header) "${compiler[@]}" -M -x c -include "$2" /dev/null ;;
     module) "${PKG_CONFIG:-pkg-config}" --exists "$2" ;;
-    python) python3 -c "import $2" ;;
-    libpython) python3 -c 'import os, sysconfig as s
+    python) "${PYTHON:-python3}" -c "import $2" ;;
+    libpython) "${PYTHON:-python3}" -c 'import os, sysconfig as s
 assert os.path.exists(s.get_path("include") + "/Python.h")' ;;
     fuzzer) compgen -G "$(clang -print-resource-dir)/lib/*/libclang_rt.fuzzer*.a" ;;
     *) return 1 ;;
@@ -26,7 +26,8 @@ find_missing() {
     local job package probe argument
     missing=()
     while read -r job package probe argument; do
-        if [[ -n $job && " $* " == *" $job "* ]] && ! present "$probe" "$argument"; then
+        [[ -n $job && $job != "#" ]] || continue
+        if [[ " $* " == *" $job "* || " $* " == *" $package "* ]] && ! present "$probe" "$argument"; then
             missing+=("$package")
         fi
     done <"$table"
@@ -38,19 +39,23 @@ refuse() {
     exit 1
 }
 
-check=false
-if [[ ${1:-} == --check ]]; then
-    check=true
+mode=install
+if [[ ${1:-} == --check || ${1:-} == --list ]]; then
+    mode=$1
     shift
 fi
 
 find_missing "$@"
 ((${#missing[@]})) || exit 0
+if [[ $mode == --list ]]; then
+    echo "${missing[*]}"
+    exit 0
+fi
 
 command -v apt-get >/dev/null ||
     refuse "Install their equivalents with this system's package manager."
 by_hand="sudo apt-get install ${missing[*]}"
-! $check || refuse "'make setup' installs them, and so does: $by_hand"
+[[ $mode == install ]] || refuse "'make setup' installs them, and so does: $by_hand"
 
 as_root=()
 if ((EUID != 0)); then

@@ -49,7 +49,7 @@ $(VENV_READY): clients/python/requirements.txt
 	ln -sf ../../bin/lpsd ../../bin/lpsctl $(VENV)/bin
 	@touch $@
 
-.PHONY: python python-headers python-payload wheel
+.PHONY: python python-headers python-payload wheel dist
 python: $(PYTHON_PACKAGE) $(VENV_READY) ## make build/venv, with the Python package and test tools
 
 # What setup.py adds to the package's sources, in the folder PAYLOAD.
@@ -58,19 +58,32 @@ python-payload: $(PYTHON_EXTENSION) $(PYTHON_PROGRAMS)
 	install -sD $(LIBLPSD) $(PAYLOAD)/lib/$(LIBLPSD_SONAME)
 	for program in $(PYTHON_PROGRAMS:$(OUT)/%=%); do \
 		install -sD $(OUT)/$$program $(PAYLOAD)/$$program || exit; done
-	$(if $(WITH_LICENCES),clients/python/licences.sh $(PAYLOAD)/licences $^ $(LIBLPSD))
+	$(if $(WITH_LICENCES),clients/python/licences.sh $(PAYLOAD)/licences $^ $(LIBLPSD) \
+		$(wildcard $(shell $(LINK) -print-file-name=libprotobuf-nanopb.a)))
 
-WHEEL_ENV := $(BUILD)/wheel-env
-$(WHEEL_ENV)/bin/auditwheel:
-	@echo "Installing with pip into $(WHEEL_ENV): auditwheel patchelf"
-	$(PYTHON) -m venv $(WHEEL_ENV)
-	$(WHEEL_ENV)/bin/pip install --quiet --disable-pip-version-check auditwheel patchelf
+DIST := $(BUILD)/dist
+DIST_ENV := $(BUILD)/dist-env
+DIST_TOOLS := build auditwheel patchelf
+$(DIST_ENV)/installed:
+	@echo "Installing with pip into $(@D): $(DIST_TOOLS)"
+	@$(PYTHON) -m venv $(@D)
+	@$(@D)/bin/pip install --quiet --disable-pip-version-check $(DIST_TOOLS)
+	@touch $@
+
+# $(call python_build,FLAGS) runs `python -m build`, and leaves nothing among the sources.
+python_build = $(DIST_ENV)/bin/python -m build --quiet $(1) clients/python && \
+	rm -rf clients/python/lpsd.egg-info
 
 # auditwheel copies the shared libraries into the wheel, so its target needs only the C library.
-wheel: $(PYTHON_PACKAGE) $(WHEEL_ENV)/bin/auditwheel ## build a self-contained wheel in build/dist
-	rm -rf $(BUILD)/dist $(BUILD)/setuptools
-	+WITH_LICENCES=1 $(WHEEL_ENV)/bin/pip wheel --quiet --disable-pip-version-check --no-deps \
-		--wheel-dir $(BUILD)/setuptools/wheel ./clients/python
-	rm -rf clients/python/lpsd.egg-info
-	PATH="$(abspath $(WHEEL_ENV))/bin:$$PATH" auditwheel repair --wheel-dir $(BUILD)/dist \
+wheel: $(PYTHON_PACKAGE) $(DIST_ENV)/installed ## build a manylinux wheel in build/dist
+	@rm -rf $(DIST)/*.whl $(BUILD)/setuptools
+	+@WITH_LICENCES=1 $(call python_build,--wheel --outdir $(BUILD)/setuptools/wheel)
+	@PATH="$(abspath $(DIST_ENV))/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) \
 		$(BUILD)/setuptools/wheel/*.whl
+
+dist: ## install what is missing, and build the wheel and an sdist in build/dist
+	@scripts/setup.sh build python
+	@rm -rf $(DIST)
+	+@$(SUBMAKE) --silent wheel
+	@$(call python_build,--sdist --outdir $(DIST))
+	@printf 'Built %s\n' $(DIST)/*

@@ -1,7 +1,9 @@
 """Runs make for the extension, the library and the programs, and adds them to the package."""
 
+import contextlib
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,15 +12,46 @@ from pathlib import Path
 
 from setuptools import Distribution, setup
 from setuptools.command.build_py import build_py
+from setuptools.command.sdist import sdist
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+# An sdist holds the part of the repository that make needs, in this folder beside the package.
+SDIST_TREE = "repository"
+SDIST_PARTS = (
+    "Makefile",
+    "clients/lib",
+    "clients/lpsctl",
+    "clients/python/build.mk",
+    "clients/python/licences.sh",
+    "clients/python/native",
+    "core",
+    "daemon",
+    "grammar",
+    "include",
+    "kernels",
+    "packaging/build.mk",
+    "proto",
+    "scripts",
+)
+ROOT = HERE / SDIST_TREE if (HERE / SDIST_TREE).is_dir() else HERE.parent.parent
 SCRATCH = ROOT / "build" / "setuptools"
+
+
+def announce_cuda(make):
+    """pip hides a build's output, so make's notice of the long compile goes to the terminal."""
+    plan = subprocess.run([*make, "--dry-run"], cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout
+    notice = re.search(r"^Compiling the CUDA kernels.*", plan, re.MULTILINE)
+    if notice and not sys.stdout.isatty():
+        with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+            print(f"\nlpsd: {notice[0]}", file=terminal)
 
 
 class BuildWithMake(build_py):
     def run(self):
         if self.editable_mode:
             sys.exit("lpsd has no editable install; `make python` gives one in build/venv")
+        if not shutil.which("make"):
+            sys.exit("Building lpsd needs make and a C compiler. Install them, or use a wheel.")
         package = Path(self.build_lib) / "lpsd"
         shutil.rmtree(package, ignore_errors=True)
         super().run()
@@ -26,10 +59,21 @@ class BuildWithMake(build_py):
         # A folder of its own, since make cannot take a path with a space, as the checkout's may be.
         with tempfile.TemporaryDirectory(dir=SCRATCH) as payload:
             settings = [f"PAYLOAD={Path(payload).relative_to(ROOT)}", f"PYTHON='{sys.executable}'"]
-            command = ["make", *jobs, "python-payload", *settings]
-            subprocess.run(command, cwd=ROOT, check=True)
+            make = ["make", *jobs, "python-payload", *settings]
+            announce_cuda(make)
+            if subprocess.run(make, cwd=ROOT).returncode != 0:
+                sys.exit("lpsd did not build; make's output, above, has the cause")
             shutil.copytree(payload, package, dirs_exist_ok=True)
         package.chmod(0o755)
+
+
+class SdistWithRepository(sdist):
+    def make_release_tree(self, base_dir, files):
+        super().make_release_tree(base_dir, files)
+        for part in SDIST_PARTS:
+            target = Path(base_dir, SDIST_TREE, part)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if (ROOT / part).is_dir() else shutil.copy)(ROOT / part, target)
 
 
 class BinaryDistribution(Distribution):
@@ -37,12 +81,18 @@ class BinaryDistribution(Distribution):
         return True
 
 
+try:
+    runpy.run_path(str(HERE / "lpsd/_interpreter.py"))
+except ImportError as refusal:
+    sys.exit(str(refusal))
 if not (ROOT / "kernels").is_dir():
-    sys.exit("lpsd builds from its whole repository: pip install CHECKOUT/clients/python")
+    sys.exit(
+        "lpsd builds from an sdist or its whole repository: pip install CHECKOUT/clients/python"
+    )
 SCRATCH.mkdir(parents=True, exist_ok=True)
 setup(
     version=re.search(r"^VERSION := (\S+)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1],
-    cmdclass={"build_py": BuildWithMake},
+    cmdclass={"build_py": BuildWithMake, "sdist": SdistWithRepository},
     distclass=BinaryDistribution,
     options={
         "build": {"build_base": str(SCRATCH)},

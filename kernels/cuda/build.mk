@@ -39,7 +39,12 @@ CUDA_SOURCES := $(CUDA_KERNEL) $(wildcard kernels/cuda/device/*.cuh kernels/*.h 
 	core/base/portable.h include/lpsd_batch.h
 FATBINARY ?= $(dir $(realpath $(shell command -v $(NVCC))))fatbinary
 
+# The first recipe that expands this prints it, and empties it for the rest. setup.py looks for it.
+CUDA_NOTICE = $(info Compiling the CUDA kernels for $(CUDA_KNOWN:%=sm_%), which takes minutes. \
+	Set NVCC= (empty) to skip them, or CUDA_ARCHS=90 for fewer GPUs.)$(eval CUDA_NOTICE :=)
+
 $(CUDA_OUT)/compute_%.ptx: $(CUDA_SOURCES)
+	$(CUDA_NOTICE)
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) -ptx -arch=compute_$* $< -o $@
 
@@ -49,6 +54,7 @@ $(filter $(CUDA_OUT)/sm_7%,$(CUDA_CUBINS)): $(CUDA_OUT)/compute_75.ptx
 $(filter $(CUDA_OUT)/sm_8%,$(CUDA_CUBINS)): $(CUDA_OUT)/compute_80.ptx
 $(filter-out $(CUDA_OUT)/sm_7% $(CUDA_OUT)/sm_8%,$(CUDA_CUBINS)): $(CUDA_OUT)/compute_90.ptx
 $(CUDA_CUBINS): $(CUDA_OUT)/sm_%.cubin:
+	$(CUDA_NOTICE)
 	$(NVCC) -fmad=false -Xptxas -v -cubin -arch=sm_$* $< -o $@ 2> $(@:.cubin=.log) || \
 		{ cat $(@:.cubin=.log); exit 1; }
 

@@ -5,7 +5,7 @@ PYTHON_TORCH_TESTS := $(addprefix tests/python/slow/,test_torch.py test_torch_op
 	test_examples.py)
 PYTHON_QUICK := tests/python --ignore tests/python/slow
 
-.PHONY: run-python run-python-asan test-python test-python-torch test-python-install
+.PHONY: run-python run-python-asan test-python test-python-torch test-python-slow
 # Under ASan the two long tests would exercise only what the kernels' own suite does.
 run-python: python $(STANDIN)
 	@$(if $(STANDIN),$(STANDIN_ENV)) $(VENV_PYTHON) -m pytest $(PYTHON_QUICK) $(PYTEST_FLAGS) \
@@ -21,11 +21,11 @@ test-python: python
 test-python-torch: $(PYTHON_PACKAGE) $(GRAMMAR_ENGINE) peers-env
 	@$(PEERS_PYTHON) -m pytest $(PYTHON_TORCH_TESTS) $(PYTEST_FLAGS)
 
-test-python-install: python wheel
-	@LPSD_DIST='$(abspath $(BUILD)/dist)' $(VENV_PYTHON) -m pytest tests/python/slow \
-		$(addprefix --ignore ,$(PYTHON_TORCH_TESTS)) $(PYTEST_FLAGS)
+test-python-slow: python
+	@$(VENV_PYTHON) -m pytest tests/python/slow $(addprefix --ignore ,$(PYTHON_TORCH_TESTS)) \
+		$(PYTEST_FLAGS)
 
 TESTS += test-python
-SLOW_TESTS += test-python-torch test-python-install
+SLOW_TESTS += test-python-torch test-python-slow
 TEST_PROGRAMS += $(PYTHON_PACKAGE) $(VENV_READY)
 ASAN_PROGRAMS += $(PYTHON_PACKAGE)

@@ -6,7 +6,7 @@
 array([1])
 """
 
-from . import _native
+from . import _interpreter, _native  # noqa: F401
 from ._breakers import dry_breakers
 from ._buffers import empty_cache
 from ._constraints import Constraint, Tokenizer

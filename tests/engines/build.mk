@@ -29,7 +29,7 @@ test-engines: ## install vLLM, SGLang and llama-server into ENGINES, and test ea
 
 install-vllm: $(VLLM)/installed
 
-VLLM_TESTS := tests/engines/test_vllm_sampler.py tests/engines/test_vllm.py -k 'not parallel'
+VLLM_TESTS := $(addprefix tests/engines/test_vllm,_sampler.py _grammar.py .py) -k 'not parallel'
 test-vllm: $(PYTHON_PACKAGE) $(VLLM)/installed
 	@$(call engine_python,$(VLLM)) -m pytest $(VLLM_TESTS) $(PYTEST_FLAGS)
 

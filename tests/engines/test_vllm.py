@@ -6,10 +6,12 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import checks
+import jsonschema
 import launch
+import openai
 import pytest
 from checks import OPEN_PROMPT, PROMPT, TOP
-from daemons import Daemon
+from daemons import Daemon, wait_until
 
 DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
 PLAIN = {"temperature": 0, "max_tokens": 10}
@@ -28,6 +30,16 @@ EDITS = {
 }
 # And each of these leaves only the best token.
 CUTS = {"top_k": {"top_k": 1}, "top_p": {"top_p": 1e-6}, "min_p": {"min_p": 1.0}}
+# The servers on the daemon give it their grammars too. The embedded one keeps vLLM's.
+GRAMMARS = {"LPSD_GRAMMAR": "1"}
+SCHEMA = {
+    "type": "object",
+    "properties": {"pet": {"enum": ["cat", "dog"]}, "legs": {"enum": [2, 4]}},
+    "required": ["pet", "legs"],
+    "additionalProperties": False,
+}
+# distilgpt2 would fill a JSON value with whitespace, which llguidance 1.7 cannot bound.
+COMPACT = {"x-guidance": {"whitespace_flexible": False}}
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +51,13 @@ def shared_daemon():
 @pytest.fixture(scope="module")
 def servers(request, shared_daemon):
     """Starts the servers that the chosen tests name, side by side."""
+    tools = "--enable-auto-tool-choice", "--tool-call-parser", "hermes"
     starters = {
         "stock": lambda: launch.vllm(None),
         "embedded": lambda: launch.vllm("embedded"),
-        "daemon": lambda: launch.vllm(shared_daemon),
+        "daemon": lambda: launch.vllm(shared_daemon, *tools, env=GRAMMARS),
         "drafting": lambda: launch.vllm(
-            shared_daemon, "--speculative-config", json.dumps(DRAFTS), runner="cuda"
+            shared_daemon, "--speculative-config", json.dumps(DRAFTS), runner="cuda", env=GRAMMARS
         ),
         "parallel": lambda: launch.vllm(shared_daemon, "--tensor-parallel-size", "2"),
     }
@@ -169,6 +182,64 @@ def test_two_servers_share_a_daemon(servers, shared_daemon):
         servers[name].complete(PROMPT, max_tokens=2)
     assert sum(rows > 0 for rows in checks.rows_served(shared_daemon, "vllm")) >= 2
     assert len(re.findall(r"\bvllm\b", checks.top_frame(shared_daemon))) >= 2
+
+
+def grammar_counts(daemon):
+    """Waits until no constraint is open, and gives the daemon's counts."""
+    with daemon.connect() as sampler:
+        wait_until(lambda: not sampler.describe()["grammar"]["constraints"], "constraints to close")
+        return sampler.describe()["grammar"]
+
+
+@pytest.mark.servers("daemon", "drafting")
+def test_two_servers_compile_a_schema_once(servers, shared_daemon):
+    # The prompt gives the drafts, of which the grammar allows some.
+    prompt = '{"pet":"cat","legs":3} {"pet":"cow","legs":4} '
+    wanted = {"structured_outputs": {"json": SCHEMA | COMPACT}, "seed": 1, "max_tokens": 40}
+    before, texts = grammar_counts(shared_daemon), []
+    for name in "daemon", "drafting":
+        texts.append(servers[name].complete(prompt, **wanted).text)
+        after = grammar_counts(shared_daemon)
+    jsonschema.validate(json.loads(texts[0]), SCHEMA)
+    assert texts[0] == texts[1]
+    assert [after[name] - before[name] for name in ("compiles", "cache_hits")] == [1, 1]
+
+
+@pytest.mark.servers("daemon")
+def test_choices_tools_and_bad_grammars(servers, shared_daemon):
+    server, before = servers["daemon"], grammar_counts(shared_daemon)
+    with pytest.raises(openai.BadRequestError, match="unclosed group"):
+        server.complete(PROMPT, structured_outputs={"regex": "(a"})
+
+    wanted = {"structured_outputs": {"choice": [" it", " me"]}}
+    answer = server.post("/v1/completions", model=server.model, prompt=PROMPT, n=3, **wanted)
+    assert [choice["text"] in (" it", " me") for choice in answer["choices"]] == [True] * 3
+
+    tool = {"type": "function", "function": {"name": "adopt", "parameters": SCHEMA | COMPACT}}
+    for tool_choice in "required", {"type": "function", "function": {"name": "adopt"}}:
+        answer = server.client.chat.completions.create(
+            model=server.model,
+            messages=[{"role": "user", "content": "Adopt a pet."}],
+            tools=[tool],
+            tool_choice=tool_choice,
+            parallel_tool_calls=False,
+            seed=1,
+        )
+        (call,) = answer.choices[0].message.tool_calls
+        jsonschema.validate(json.loads(call.function.arguments), SCHEMA)
+    after = grammar_counts(shared_daemon)
+    assert sum(after[name] - before[name] for name in ("compiles", "cache_hits")) == 5
+    assert "lpsd leaves" not in server.log()
+
+
+@pytest.mark.servers("daemon")
+def test_an_aborted_request_frees_its_constraint(servers, shared_daemon):
+    server, before = servers["daemon"], grammar_counts(shared_daemon)
+    wanted = {"structured_outputs": {"regex": "( [a-z]+){500}"}, "max_tokens": 200}
+    create = server.client.completions.create
+    with create(model=server.model, prompt=PROMPT, stream=True, extra_body=wanted) as stream:
+        next(stream)
+    assert 0 < grammar_counts(shared_daemon)["masks"] - before["masks"]
 
 
 @pytest.mark.servers("parallel")

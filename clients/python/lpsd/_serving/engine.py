@@ -21,11 +21,18 @@ from . import extras
 log = logging.getLogger("lpsd")
 
 
-def _setting(variable: str, default: str, choices: Sequence[str]) -> str:
+def setting(variable: str, default: str, choices: Sequence[str]) -> str:
     value = os.environ.get(variable) or default
     if value not in choices:
         raise lpsd.InvalidArgument(f"{variable} is {value!r}; expected {' or '.join(choices)}")
     return value
+
+
+def open_sampler(name: str) -> lpsd.Sampler:
+    """The sampler that LPSD_SAMPLER names. `name` is what lpsctl shows for it."""
+    default = "daemon" if os.environ.get("LPSD_SOCKET") else "embedded"
+    embedded = setting("LPSD_SAMPLER", default, ("daemon", "embedded")) == "embedded"
+    return lpsd.embedded() if embedded else lpsd.connect(name=name, fallback=True)
 
 
 @dataclasses.dataclass
@@ -40,14 +47,12 @@ class Engine:
 
     def open(self, device: torch.device) -> tuple[lpsd.Sampler, str]:
         """The sampler that LPSD_SAMPLER names, and the draw that LPSD_DRAW names."""
-        default = "daemon" if os.environ.get("LPSD_SOCKET") else "embedded"
-        place = _setting("LPSD_SAMPLER", default, ("daemon", "embedded"))
-        draw = _setting("LPSD_DRAW", "race", ("race", "cdf"))
+        draw = setting("LPSD_DRAW", "race", ("race", "cdf"))
         if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
             raise lpsd.Unsupported(f"lpsd needs a CPU or an NVIDIA GPU, and {device} is neither")
+        sampler = open_sampler(self.package)
+        place = "daemon" if sampler._connected else "embedded"
         log.info("lpsd samples for %s: %s, draw %s", self.name, place, draw)
-        embedded = place == "embedded"
-        sampler = lpsd.embedded() if embedded else lpsd.connect(name=self.package, fallback=True)
         sampler.warm_up(device)
         return sampler, draw
 

@@ -8,7 +8,8 @@ import os
 def register() -> None:
     """The entry point, which vLLM calls in each of its processes."""
     if os.environ.get("LPSD_SAMPLER"):
-        from ._hooks import hook_validation, hook_workers
+        from ._hooks import hook_grammars, hook_validation, hook_workers
 
         hook_validation()
         hook_workers()
+        hook_grammars()

@@ -1,4 +1,4 @@
-"""Puts lpsd's sampler into a vLLM worker, once the worker has loaded its model."""
+"""Puts lpsd's sampler into a vLLM worker, and its grammars into the engine's core."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from .._serving import extras
-from .._serving.engine import Engine, log
+from .._serving.engine import Engine, log, setting
 
 VLLM = Engine("vLLM", "vllm", "0.35 and 0.36")
 
@@ -74,6 +74,36 @@ def hook_workers() -> None:
         runner.load_model = load_model_and_install
 
     WorkerWrapperBase.init_device = init_device_and_hook
+
+
+def hook_grammars() -> None:
+    """With LPSD_GRAMMAR=1, offers each grammar to lpsd before the backend that vLLM chose."""
+    if setting("LPSD_GRAMMAR", "0", ("0", "1")) == "0":
+        return
+    try:
+        from vllm.v1.structured_output import StructuredOutputManager
+
+        from . import _backend
+    except ImportError as error:
+        raise VLLM.refusal(error) from error
+
+    VLLM.require_names(StructuredOutputManager, "_get_backend")
+    VLLM.require_parameters(StructuredOutputManager._get_backend, "backend_name")
+    VLLM.require_parameters(
+        _backend.StructuredOutputBackend.compile_grammar, "request_type grammar_spec stop_token_ids"
+    )
+    if missing := _backend.Grammar.__abstractmethods__:
+        raise VLLM.refusal(f"its grammars need {', '.join(sorted(missing))}")
+    init = StructuredOutputManager.__init__
+    VLLM.require_parameters(init, "vllm_config")
+
+    @functools.wraps(init)
+    def init_and_install(manager: Any, vllm_config: Any) -> None:
+        init(manager, vllm_config)
+        if not vllm_config.model_config.skip_tokenizer_init:
+            _backend.install(manager)
+
+    StructuredOutputManager.__init__ = init_and_install
 
 
 def _obstacle(runner: Any) -> str | None:

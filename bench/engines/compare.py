@@ -1,6 +1,7 @@
-"""usage: compare.py vllm|sglang MODEL [speed] [seeds]
+"""usage: compare.py vllm|sglang MODEL [speed] [seeds], or compare.py vllm MODEL grammars
 
 Starts the engine three times, stock, with lpsd embedded and with the daemon, and takes turns.
+For `grammars` it starts vLLM twice on the daemon, with LPSD_GRAMMAR off and on.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ SEEDED_REQUESTS, SEEDED_TOKENS = 8, 64
 SAMPLING = {"temperature": 0.8, "top_p": 0.9, "ignore_eos": True}
 SUBJECTS = "river", "king", "engine", "garden", "storm", "letter", "market", "doctor"
 PROMPTS = [f"{word} {subject}" for word in ("The", "A", "My", "That") for subject in SUBJECTS]
+RECORD = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer"}}}
+SCHEMA = {"type": "array", "items": RECORD | {"required": ["name", "age"]}, "minItems": 3}
 
 launch.PLUGINS["vllm.general_plugins"]["probe"] = "probe:vllm"
 launch.PLUGINS["sglang.srt.plugins"] = {"probe": "probe:sglang"}
@@ -39,11 +42,11 @@ class Contender:
     def __init__(self, server: Any, times: Path) -> None:
         self.server, self._times = server, times
 
-    def run(self, batch: int) -> tuple[list[list[int]], float]:
+    def run(self, batch: int, **more: Any) -> tuple[list[list[int]], float]:
         """The probe's lines for the steps of this size, and the tokens a second."""
         self._times.write_text("")
         start = time.perf_counter()
-        self.server.complete(PROMPTS[:batch], max_tokens=STEPS, **SAMPLING)
+        self.server.complete(PROMPTS[:batch], max_tokens=STEPS, **SAMPLING, **more)
         rate = batch * STEPS / (time.perf_counter() - start)
         lines = [list(map(int, line.split())) for line in self._times.read_text().splitlines()]
         return [line[1:] for line in lines if line[0] == batch], rate
@@ -61,8 +64,11 @@ class Contender:
         return sum(one == other for one, other in zip(alone, crowd))
 
 
-def measure_speed(contenders: dict[str, Contender], batch: int) -> dict[str, Speed]:
-    rounds = [{name: own.run(batch) for name, own in contenders.items()} for _ in range(ROUNDS + 1)]
+def measure_speed(contenders: dict[str, Contender], batch: int, **more: Any) -> dict[str, Speed]:
+    rounds = [
+        {name: own.run(batch, **more) for name, own in contenders.items()}
+        for _ in range(ROUNDS + 1)
+    ]
     speeds = {}
     for name in contenders:
         counted = [one[name] for one in rounds[1:]]
@@ -92,6 +98,14 @@ def report_seeds(engine: str, contenders: dict[str, Contender]) -> None:
         print(f"  {name}: {contenders[name].repeats()} of {SEEDED_REQUESTS}")
 
 
+def report_grammars(engine: str, contenders: dict[str, Contender]) -> None:
+    print("batch  LPSD_GRAMMAR  the scheduler's grammar calls, us a step  tokens/s")
+    for batch in BATCHES:
+        speeds = measure_speed(contenders, batch, structured_outputs={"json": SCHEMA})
+        for name, own in speeds.items():
+            print(f"{batch:5}  {name:12}{own.step_us:42.0f}{own.tokens_per_s:10.1f}")
+
+
 def main(engine: str, model: str, *parts: str) -> None:
     print(f"{Path(sys.prefix).name}, {model} in bfloat16, {SAMPLING}")
     with contextlib.ExitStack() as stack:
@@ -99,15 +113,20 @@ def main(engine: str, model: str, *parts: str) -> None:
         # One thread, as the embedded sampler and the stock one have.
         daemon = stack.enter_context(contextlib.closing(Daemon("--threads", "1")))
         contenders = {}
-        for name, sampler in {"stock": None, "embedded": "embedded", "daemon": daemon}.items():
+        samplers = {"stock": None, "embedded": "embedded", "daemon": daemon}
+        reports = {"speed": report_speed, "seeds": report_seeds}
+        if grammars := "grammars" in parts:
+            samplers, reports = {"0": daemon, "1": daemon}, {"grammars": report_grammars}
+        for name, sampler in samplers.items():
             times = folder / name
             times.touch()
-            options = {"model": model, "env": {"STEP_TIMES": str(times)}}
+            env = {"STEP_TIMES": str(times), "LPSD_GRAMMAR": name if grammars else ""}
+            options = {"model": model, "env": env}
             server = getattr(launch, engine)(sampler, "--dtype", "bfloat16", **options)
             contenders[name] = Contender(stack.enter_context(server), times)
         for contender in contenders.values():
             contender.server.complete(PROMPTS[0], max_tokens=1)
-        for part, report in {"speed": report_speed, "seeds": report_seeds}.items():
+        for part, report in reports.items():
             if part in parts or not parts:
                 report(engine, contenders)
 

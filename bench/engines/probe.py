@@ -1,6 +1,7 @@
 """A plugin for vLLM and SGLang that times each step of the sampler, whichever it is.
 
 It appends a line to the file STEP_TIMES: the rows, the step's nanoseconds, and those inside lpsd.
+Where LPSD_GRAMMAR is 0 or 1, it times the scheduler's calls on grammars instead.
 """
 
 import functools
@@ -46,8 +47,32 @@ def _time_steps(owner: type, name: str, rows: Callable[[Any], int]) -> None:
     _time_prepared_calls()
 
 
+def _time_grammars(manager: Any) -> None:
+    accept, fill, accepting = manager.accept_tokens, manager.grammar_bitmask, [0]
+    file = os.open(os.environ["STEP_TIMES"], os.O_WRONLY | os.O_APPEND)
+
+    def accept_timed(*args: Any) -> Any:
+        start = perf_counter_ns()
+        accepted = accept(*args)
+        accepting[0] += perf_counter_ns() - start
+        return accepted
+
+    def fill_timed(self: Any, requests: Any, ids: list[str], drafts: Any) -> Any:
+        start = perf_counter_ns()
+        bitmask = fill(self, requests, ids, drafts)
+        took, accepting[0] = perf_counter_ns() - start + accepting[0], 0
+        os.write(file, f"{len(ids)} {took} 0\n".encode())
+        return bitmask
+
+    manager.accept_tokens, manager.grammar_bitmask = accept_timed, fill_timed
+
+
 def vllm() -> None:
-    if os.environ.get("LPSD_SAMPLER"):
+    if os.environ.get("LPSD_GRAMMAR"):
+        from vllm.v1.structured_output import StructuredOutputManager
+
+        _time_grammars(StructuredOutputManager)
+    elif os.environ.get("LPSD_SAMPLER"):
         from lpsd.vllm._sampler import Sampler
 
         _time_steps(Sampler, "__call__", len)

@@ -42,7 +42,7 @@ test-vllm-previous: $(PYTHON_PACKAGE) $(VLLM_PREVIOUS)/installed
 test-sglang: $(PYTHON_PACKAGE) $(SGLANG)/installed
 	@$(call engine_python,$(SGLANG)) -m pytest tests/engines/test_sglang.py $(PYTEST_FLAGS)
 
-# ONLY=speed or ONLY=seeds runs one part.
+# ONLY=speed or ONLY=seeds runs one part. ONLY=grammars times vLLM with LPSD_GRAMMAR off and on.
 BENCH_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 .PHONY: bench-engines bench-vllm bench-sglang
 bench-engines: ## time vLLM and SGLang with their own samplers and with lpsd (or bench-vllm alone)

@@ -25,7 +25,8 @@ EDITS = {
     "allowed_token_ids": {"allowed_token_ids": [11, 257, 2603, 3290]},
     "bad_words": {"bad_words": ["the mat", "the floor"]},
     "min_tokens": {"min_tokens": 5, "stop_token_ids": [2603, 4314]},
-    "regex": {"structured_outputs": {"regex": "( (red|green|blue))+"}},
+    # It forces no text, of which lpsd would allow one spelling and XGrammar all.
+    "regex": {"structured_outputs": {"regex": "( [x-z])+"}},
     "json": {"response_format": {"type": "json_object"}},
 }
 # And each of these leaves only the best token.
@@ -215,12 +216,12 @@ def test_choices_tools_and_bad_grammars(servers, shared_daemon):
     answer = server.post("/v1/completions", model=server.model, prompt=PROMPT, n=3, **wanted)
     assert [choice["text"] in (" it", " me") for choice in answer["choices"]] == [True] * 3
 
-    tool = {"type": "function", "function": {"name": "adopt", "parameters": SCHEMA | COMPACT}}
+    function = {"name": "adopt", "parameters": SCHEMA | COMPACT, "strict": True}
     for tool_choice in "required", {"type": "function", "function": {"name": "adopt"}}:
         answer = server.client.chat.completions.create(
             model=server.model,
             messages=[{"role": "user", "content": "Adopt a pet."}],
-            tools=[tool],
+            tools=[{"type": "function", "function": function}],
             tool_choice=tool_choice,
             parallel_tool_calls=False,
             seed=1,
@@ -239,7 +240,7 @@ def test_an_aborted_request_frees_its_constraint(servers, shared_daemon):
     create = server.client.completions.create
     with create(model=server.model, prompt=PROMPT, stream=True, extra_body=wanted) as stream:
         next(stream)
-    assert 0 < grammar_counts(shared_daemon)["masks"] - before["masks"]
+    assert grammar_counts(shared_daemon)["masks"] > before["masks"]
 
 
 @pytest.mark.servers("parallel")

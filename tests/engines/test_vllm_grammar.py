@@ -28,6 +28,7 @@ from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers.mistral import MistralTokenizer
 from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
 from vllm.v1 import structured_output
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
 import lpsd
@@ -141,6 +142,7 @@ def start(monkeypatch, daemon, gpt2):
     """start(**settings) gives an Engine on the shared daemon, or on `place`."""
     manager, engines = structured_output.StructuredOutputManager, []
     monkeypatch.setattr(manager, "__init__", manager.__init__)
+    monkeypatch.setattr(Scheduler, "_free_blocks", Scheduler._free_blocks)
     monkeypatch.setenv("LPSD_GRAMMAR", "1")
     _hooks.hook_grammars()
 

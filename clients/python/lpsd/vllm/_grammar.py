@@ -130,3 +130,6 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
 
     def reset(self) -> None:
         self._position = 0
+
+    def close(self) -> None:
+        self._constraint.close()

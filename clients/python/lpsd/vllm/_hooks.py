@@ -81,21 +81,26 @@ def hook_grammars() -> None:
     if setting("LPSD_GRAMMAR", "0", ("0", "1")) == "0":
         return
     try:
+        from vllm.v1.core.sched.scheduler import Scheduler
         from vllm.v1.structured_output import StructuredOutputManager
+        from vllm.v1.structured_output.backend_types import StructuredOutputBackend
 
         from . import _backend
+        from ._grammar import Grammar
     except ImportError as error:
         raise VLLM.refusal(error) from error
 
     VLLM.require_names(StructuredOutputManager, "_get_backend")
     VLLM.require_parameters(StructuredOutputManager._get_backend, "backend_name")
     VLLM.require_parameters(
-        _backend.StructuredOutputBackend.compile_grammar, "request_type grammar_spec stop_token_ids"
+        StructuredOutputBackend.compile_grammar, "request_type grammar_spec stop_token_ids"
     )
-    if missing := _backend.Grammar.__abstractmethods__:
+    if missing := Grammar.__abstractmethods__:
         raise VLLM.refusal(f"its grammars need {', '.join(sorted(missing))}")
-    init = StructuredOutputManager.__init__
+    VLLM.require_names(Scheduler, "_free_blocks")
+    init, free_blocks = StructuredOutputManager.__init__, Scheduler._free_blocks
     VLLM.require_parameters(init, "vllm_config")
+    VLLM.require_parameters(free_blocks, "request")
 
     @functools.wraps(init)
     def init_and_install(manager: Any, vllm_config: Any) -> None:
@@ -103,7 +108,17 @@ def hook_grammars() -> None:
         if not vllm_config.model_config.skip_tokenizer_init:
             _backend.install(manager)
 
+    # vLLM refers to its last request until another comes, and the daemon lends a compiled grammar
+    # to a second client only once the first has closed its constraints.
+    @functools.wraps(free_blocks)
+    def free_blocks_and_constraint(scheduler: Any, request: Any) -> None:
+        free_blocks(scheduler, request)
+        grammar = getattr(request.structured_output_request, "grammar", None)
+        if isinstance(grammar, Grammar):
+            grammar.close()
+
     StructuredOutputManager.__init__ = init_and_install
+    Scheduler._free_blocks = free_blocks_and_constraint
 
 
 def _obstacle(runner: Any) -> str | None:

@@ -106,7 +106,6 @@ lpsd_code gpu_memory_import(struct gpu *gpu, const struct gpu_share *share,
                             struct gpu_memory **memory, struct fault *fault);
 
 void *gpu_memory_data(const struct gpu_memory *memory); /* a device address */
-size_t gpu_memory_size(const struct gpu_memory *memory);
 
 /* Memory from gpu_memory_new is only retired, with no driver call, so queued work may still use it.
  * gpu_memory_new releases it at GPU_RETIRED_LIMIT, or when the GPU is full. Imported memory must be

@@ -62,11 +62,6 @@ void *gpu_memory_data(const struct gpu_memory *memory)
     return NULL;
 }
 
-size_t gpu_memory_size(const struct gpu_memory *memory)
-{
-    return 0;
-}
-
 void gpu_memory_free(struct gpu_memory *memory) {}
 
 lpsd_code gpu_empty_cache(struct fault *fault)

@@ -329,11 +329,6 @@ void *gpu_memory_data(const struct gpu_memory *memory)
     return driver_pointer(memory->address);
 }
 
-size_t gpu_memory_size(const struct gpu_memory *memory)
-{
-    return memory->size;
-}
-
 void gpu_memory_free(struct gpu_memory *memory)
 {
     if (memory && !memory->imported) {

@@ -309,6 +309,16 @@ def test_logits_that_the_capture_itself_allocates(stream):
     assert np.array_equal(result.tokens.to_host(), X.argmax(axis=1))
 
 
+def test_a_capture_refuses_to_freeze_an_unseeded_coin(stream):
+    sampler, x = lpsd.embedded(), upload(X)
+    options = {"xtc_probability": 0.5, "check": False, "cuda_stream": stream.ptr}
+    sampler.filter(x, **options)
+    with stream.capture():
+        with pytest.raises(lpsd.InvalidArgument, match="seed is absent while a CUDA graph"):
+            sampler.filter(x, **options)
+        sampler.filter(x, seed=1, **options)
+
+
 def server_options():
     """On the host: per-slot columns, some of which need scratch memory."""
     options = {"slots": [2, 0, 3, 1], "temperature": [0.5, 1, 2, 3], "top_k": [0, 9, 0, 50]}

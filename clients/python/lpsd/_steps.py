@@ -298,7 +298,8 @@ def begin_without_draw(op: str, logits: Any, options: Any) -> tuple[Call[Any], d
     seed, stream = options.pop("seed", None), options.pop("stream", None)
     # Only XTC's coin needs random bits here, and a prepared call may be given XTC by a run.
     if options.get("xtc_probability") is not None or (call.fixed and "seed" in KEYWORDS[op]):
-        options.update(seed=_seeds(call, seed), stream=stream)
+        # No result reports the seed, so the library draws it, and refuses to in a graph's capture.
+        options.update(seed=None if seed is None else _seeds(call, seed), stream=stream)
     set_shape(call, take_rows(call, special))
     return call, special
 

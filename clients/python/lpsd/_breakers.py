@@ -11,6 +11,8 @@ from ._errors import refusal
 
 Encoder = Callable[[str], list[int]]
 
+DEFAULT_STRINGS = ("\n", ":", '"', "*")  # llama.cpp's
+
 
 def _encode_inside(tokenizer: Any, text: str) -> list[int]:
     """The ids of text in the middle of a line, where a tokenizer adds no leading space."""
@@ -47,9 +49,7 @@ def _vocabulary(tokenizer: Any) -> tuple[Sequence[str], Encoder]:
     return texts, functools.partial(_encode_inside, backend)
 
 
-def dry_breakers(
-    tokenizer: Any, strings: Iterable[str] = ("\n", ":", '"', "*")
-) -> list[tuple[int, ...]]:
+def dry_breakers(tokenizer: Any, strings: Iterable[str] = DEFAULT_STRINGS) -> list[tuple[int, ...]]:
     """The `dry_breakers` that stand for these strings, by llama.cpp's rule and with its defaults.
 
     A token whose text holds a string is a breaker. So is a token that ends in the start of one,

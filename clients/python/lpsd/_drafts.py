@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, _steps
+from . import _native, _outputs, _steps
 from ._arrays import Array, Shape, Table, as_numpy
 from ._call import Call
 from ._columns import is_list, whole
@@ -60,7 +60,7 @@ def _most_drafts(call: Call[Any], bounds: Array, special: dict[str, Any]) -> int
         if not 0 <= (most := whole("max_drafts", given)) <= _native.MAX_DRAFTS:
             raise refusal("max_drafts", given, f"0 to {_native.MAX_DRAFTS}")
         return most
-    tokens = _steps.reused(special.get("out")).get("tokens")
+    tokens = _outputs.reused(special.get("out")).get("tokens")
     for array, extra in ((tokens, 1), (special.get("draft_parents"), 0)):
         shape: Shape = getattr(array, "shape", ())
         if len(shape) == 2:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from typing_extensions import Unpack
 
-from . import _drafts, _options, _steps
+from . import _drafts, _options, _outputs, _steps
 from ._arrays import FLOAT32, INT32
 from ._call import Call
 from ._errors import refusal
@@ -112,7 +112,7 @@ def score(
     """The log-probabilities and ranks of `token_ids`: one id for each output, or [..., K]."""
     call, special = _steps.begin_without_draw("score", logits, options)
     _steps.put_inputs(self._handle, call, logits, bitmask, special)
-    out, tail = _steps.reused(special.get("out")), _steps.put_token_ids(call, token_ids)
+    out, tail = _outputs.reused(special.get("out")), _outputs.put_token_ids(call, token_ids)
     if out.get("tokens") is not None:
         raise refusal("out", special["out"], "the result of an earlier score()")
     call.result = Scores(
@@ -121,9 +121,8 @@ def score(
         call.output("rank", tail, INT32, out.get("rank")),
     )
     if special.get("logprobs") is not None:
-        _steps.add_top(call, special["logprobs"], (), out)
-    if special.get("entropy") is not None:
-        _steps.add_entropy(call, special["entropy"], (), out)
+        _outputs.add_top(call, special["logprobs"], (), out)
+    _outputs.add_entropy(call, special.get("entropy"), (), out)
     _steps.end_without_draw(call, special)
     return call
 

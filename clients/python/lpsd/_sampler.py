@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar,
 
 import numpy as np
 
-from . import _buffers, _constraints, _engine, _fallback, _native, _operations, _prepared, _shortcut
+from . import (
+    _buffers,
+    _constraints,
+    _engine,
+    _fallback,
+    _grammars,
+    _native,
+    _operations,
+    _prepared,
+    _shortcut,
+)
 from ._call import Call
 from ._columns import choice, whole
 from ._constraints import Constraint, Tokenizer
@@ -152,8 +162,8 @@ class Sampler:
         """Loads a vocabulary, whose outputs end with one of the ids in `eos`.
 
         `path` is a tokenizer.json, tekken.json or tiktoken file (the file, its folder or its
-        bytes), a tokenizer of the tokenizers or transformers package, or
-        a list of each token's bytes.
+        bytes), a tokenizer of the tokenizers or transformers package, or a list of each token's
+        bytes.
         """
         _engine.announce()
         return interruptibly(_constraints.open_tokenizer, self._handle, path, eos)
@@ -175,7 +185,7 @@ class Sampler:
         tool_format: str | None = None,
         parallel_tool_calls: bool | None = None,
         after: Any = (),
-        max_whitespace: int | None = _constraints.DEFAULT_WHITESPACE,
+        max_whitespace: int | None = _grammars.DEFAULT_WHITESPACE,
         lenient: bool = False,
     ) -> Constraint:
         """Compiles one grammar. `tokens`, already produced, resume a request.
@@ -185,7 +195,7 @@ class Sampler:
         "json", "hermes", "llama3" or "mistral". The grammar starts once the ids of `after` have
         come. With `lenient`, what cannot be enforced is left out and named in `warnings`.
         """
-        kind, text = _constraints.grammar_text(
+        kind, text = _grammars.text_of(
             {
                 "json_schema": json_schema,
                 "regex": regex,
@@ -197,9 +207,9 @@ class Sampler:
             },
             {"tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls},
         )
-        settings = _constraints.settings(kind, after, lenient, max_whitespace, tool_format)
-        arguments = self._handle, tokenizer, kind, text, tokens, nanoseconds(timeout), settings
-        return interruptibly(_constraints.open_constraint, *arguments)
+        settings = _grammars.settings(kind, lenient, max_whitespace, tool_format)
+        arguments = self._handle, tokenizer, kind, text, tokens, after, nanoseconds(timeout)
+        return interruptibly(_constraints.open_constraint, *arguments, settings)
 
     def describe(self) -> dict[str, Any]:
         """The sampler's state, as `lpsctl status --json` shows the daemon's."""

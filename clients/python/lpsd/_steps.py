@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from . import _chains, _columns, _constraints, _cuda, _lists, _native, _tables, _torch
+from . import _chains, _columns, _constraints, _cuda, _lists, _native, _outputs, _tables, _torch
 from ._arguments import ARGUMENTS
 from ._arrays import (
     FLOAT32,
@@ -25,7 +24,7 @@ from ._arrays import (
 )
 from ._call import Call
 from ._errors import InvalidArgument, refusal
-from ._results import Result, Scores, Verification
+from ._results import Result, Verification
 from ._time import nanoseconds
 
 _NO_COMMIT = 1
@@ -166,66 +165,6 @@ def put_inputs(
         _put_special(sampler, call, special, positions)
 
 
-def _top_count(call: Call[Any], logprobs: Any, top_ids: Any) -> int:
-    """Passes `logprobs` on, and gives the room that the top entries need."""
-    column = _columns.column(call, "logprobs", logprobs)
-    call.arguments["logprobs"] = column
-    if not isinstance(column, tuple):
-        most = least = _columns.whole("logprobs", column)
-    else:
-        listed, least = _columns.is_list(_columns.unboxed(logprobs)), 0
-        counts = column[0] if listed else _tables.whole_array(call, "logprobs", logprobs)
-        if (call.fixed or on_device(counts)) and top_ids is not None:
-            return int(top_ids.shape[-1])
-        most = int(call.to_host("logprobs", counts).max(initial=0))
-    if least < 0 or most > _native.MAX_LOGPROBS:
-        raise refusal("logprobs", most, f"0 to {_native.MAX_LOGPROBS}")
-    return most
-
-
-def reused(out: Any) -> dict[str, Any]:
-    """The arrays that `out` offers, by the name of the result."""
-    if isinstance(out, (Result, Scores)):
-        return {field.name: getattr(out, field.name) for field in dataclasses.fields(out)}
-    return {"tokens": out}
-
-
-def add_top(call: Call[Any], logprobs: Any, tail: Shape, out: dict[str, Any]) -> None:
-    result, top = call.result, (*tail, _top_count(call, logprobs, out.get("top_ids")))
-    result.top_ids = call.output("top_ids", top, INT64, out.get("top_ids"))
-    result.top_logprobs = call.output("top_logprobs", top, FLOAT32, out.get("top_logprobs"))
-    if top[-1] == 0:
-        del call.arguments["top_ids"], call.arguments["top_logprobs"]
-
-
-def add_kept(call: Call[Any], kept: Any, tail: Shape, out: dict[str, Any]) -> None:
-    room, result = _columns.whole("kept", kept), call.result
-    if not 0 <= room <= _native.MAX_VOCAB:
-        raise refusal("kept", kept, f"0 to {_native.MAX_VOCAB}")
-    result.kept_ids = call.output("kept_ids", (*tail, room), INT64, out.get("kept_ids"))
-    result.kept_count = call.output("kept_count", tail, INT32, out.get("kept_count"))
-    if room == 0:
-        del call.arguments["kept_ids"]
-
-
-def add_entropy(call: Call[Any], wanted: Any, tail: Shape, out: dict[str, Any]) -> None:
-    if not isinstance(wanted, (bool, np.bool_)):
-        raise refusal("entropy", wanted, "True or False")
-    if wanted:
-        call.result.entropy = call.output("entropy", tail, FLOAT32, out.get("entropy"))
-
-
-def put_token_ids(call: Call[Any], token_ids: Any) -> Shape:
-    """Gives the shape of one output's ids: () or (K,)."""
-    ids, split = _tables.whole_array(call, "token_ids", token_ids), len(call.shape)
-    if ids.shape[:split] != call.shape or len(ids.shape) > split + 1:
-        raise InvalidArgument(
-            f"token_ids has shape {ids.shape}; expected {call.shape}, or one more axis after it"
-        )
-    call.arguments["token_ids"] = _tables.whole_table(call, "token_ids", ids, split)
-    return ids.shape[split:]
-
-
 def _check_capture(call: Call[Any], draws: bool, seed: Any = 0, offset: Any = None) -> None:
     """A graph repeats its launches, so the host can neither check them nor vary them."""
     if not _cuda.is_capturing(call.stream):
@@ -265,7 +204,7 @@ def draw(
     given, offset = arguments.get("seed"), arguments.get("offset")
     arguments["seed"] = seed = given if type(given) is int else _seeds(call, given)
     put_inputs(sampler, call, logits, bitmask, special, prod(tail))
-    out = reused(special["out"]) if "out" in special else {}
+    out = _outputs.reused(special["out"]) if "out" in special else {}
     tokens = call.output("tokens", tail, INT64, out.get("tokens"))
     status = call.output("status", (), INT32, out.get("status"))
     call.result = result = (Verification if tail else Result)(tokens, status, seed)
@@ -275,17 +214,16 @@ def draw(
         result.state = call.output("next_state", (_native.STATE_SIZE,), FLOAT32, out.get("state"))
     if special:
         if special.get("logprobs") is not None:
-            add_top(call, special["logprobs"], tail, out)
+            _outputs.add_top(call, special["logprobs"], tail, out)
             result.logprob = call.output("logprob", tail, FLOAT32, out.get("logprob"))
             result.rank = call.output("rank", tail, INT32, out.get("rank"))
         if special.get("token_ids") is not None:
-            ids = put_token_ids(call, special["token_ids"])
+            ids = _outputs.put_token_ids(call, special["token_ids"])
             for name, dtype in (("token_logprobs", FLOAT32), ("token_ranks", INT32)):
                 setattr(result, name, call.output(name, ids, dtype, out.get(name)))
-        if special.get("entropy") is not None:
-            add_entropy(call, special["entropy"], tail, out)
+        _outputs.add_entropy(call, special.get("entropy"), tail, out)
         if special.get("kept") is not None:
-            add_kept(call, special["kept"], tail, out)
+            _outputs.add_kept(call, special["kept"], tail, out)
         if not special.get("check", True):
             call.checked = None
     if call.uses_cuda:

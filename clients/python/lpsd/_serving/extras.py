@@ -10,6 +10,8 @@ import numpy as np
 
 import lpsd
 
+from .._breakers import DEFAULT_STRINGS
+
 # Each one's value when a request leaves it out. Its type is the one that the request must give.
 NUMBERS: dict[str, float] = {
     "top_n_sigma": 0.0,
@@ -35,7 +37,6 @@ NUMBERS: dict[str, float] = {
     "dry_from": 0,
 }
 _LISTS = ("ngram_exempt", "dry_breakers")
-_DEFAULT_BREAKERS = ["\n", ":", '"', "*"]
 # Each character of a breaker costs a pass over the vocabulary, in the server's front end.
 _MOST_BREAKER_CHARACTERS = 64
 _LARGEST = (1 << 31) - 1
@@ -85,7 +86,7 @@ def with_breaker_ids(given: Mapping[str, Any], tokenizer: Any) -> dict[str, Any]
     """Turns DRY's breakers from strings into ids, in the front end, which has the tokenizer."""
     strings = given.get("dry_breakers")
     if strings is None and given.get("dry_multiplier") and tokenizer is not None:
-        strings = _DEFAULT_BREAKERS
+        strings = list(DEFAULT_STRINGS)
     if not (strings and isinstance(strings, list) and all(isinstance(s, str) for s in strings)):
         return dict(given)
     if tokenizer is None:

@@ -10,13 +10,14 @@ import torch
 
 import lpsd
 
+from .. import _native
 from .._arguments import ARGUMENTS, LISTS, VALUES
 from .._arrays import NDArray
 from . import extras
 from .tables import Table, as_argument, upload
 
 RAW, MASKED, SCALED, PROCESSED = ARGUMENTS["logprobs_mode"].choices.values()
-MOST_LOGPROBS = 1024
+MOST_LOGPROBS = _native.MAX_LOGPROBS
 
 _LISTS = """allowed_ids bias_ids stop_ids bad_words ngram_exempt dry_breakers thinking_start
     thinking_end""".split()  # noqa: SIM905
@@ -47,7 +48,6 @@ _READ_HISTORY = frozenset(
 )
 _OFF = np.array(tuple(_COLUMNS.values()), [(name, type(off)) for name, off in _COLUMNS.items()])
 _OFF_BITS = _OFF.reshape(1).view(np.int64)
-_STATE_SIZE = 2
 
 
 def reads_history(arguments: Mapping[str, Any]) -> bool:
@@ -115,7 +115,7 @@ class Requests:
         self._lists = [_List(name, sampler, device) for name in _LISTS]
         self._new = set(range(slots))
         # What Mirostat and adaptive-p carry from step to step.
-        self.states = torch.empty((slots, _STATE_SIZE), dtype=torch.float32, device=device)
+        self.states = torch.empty((slots, _native.STATE_SIZE), dtype=torch.float32, device=device)
 
     def set(self, slot: int, **arguments: Any) -> None:
         """Gives a slot to a request. Each argument is a number, or a list that may be empty."""

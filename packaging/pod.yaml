@@ -20,7 +20,14 @@ spec:
     - name: lpsd
       image: lpsd:0.2.0
       restartPolicy: Always
-      args: ["--socket-mode", "0660", "--threads", "2"]
+      # Kubernetes kills the whole container at its memory limit. The grammars and the clients'
+      # regions are therefore bounded to 3 GiB together, which leaves 1 GiB to the daemon itself.
+      args:
+        - --socket-mode=0660
+        - --threads=2
+        - --grammar-memory-mb=1024
+        - --grammar-total-mb=2048
+        - --max-mapped-bytes=1GiB
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true

@@ -12,7 +12,6 @@
 #include "proto/request.h"
 #include "proto/ring.h"
 
-#define DEFAULT_SOCKET "/run/lpsd/lpsd.sock"
 #define MAX_SOCKET_PATH (sizeof((struct sockaddr_un *)0)->sun_path - 1)
 #define MAX_TEXT (CONFIG_TEXT_SIZE - 1)
 #define MAX_BYTES (UINT64_C(1) << 46)
@@ -33,7 +32,7 @@ static const char *const SWITCH_NAMES[] = {"false", "true", NULL};
 #define ONE_OF(kind, when, names) SETTING_##kind, when, 0, 0, names
 
 const struct setting SETTINGS[] = {
-    {KEY(socket), "PATH", NULL, "where to listen [$LPSD_SOCKET, or " DEFAULT_SOCKET "]",
+    {KEY(socket), "PATH", NULL, "where to listen [$LPSD_SOCKET, or " CONFIG_DEFAULT_SOCKET "]",
      RANGE(TEXT, AT_START, 1, MAX_SOCKET_PATH)},
     {KEY(socket_mode), "MODE", NULL, "its permissions [0600, or 0660 with a group]",
      RANGE(MODE, AT_START, 1, 0777)},
@@ -226,7 +225,7 @@ void config_init(struct config *config)
             (void)value_read(setting, setting->initial, (char *)config + setting->offset);
     const char *path = getenv("LPSD_SOCKET");
     (void)snprintf(config->socket, sizeof config->socket, "%s",
-                   path && *path ? path : DEFAULT_SOCKET);
+                   path && *path ? path : CONFIG_DEFAULT_SOCKET);
 }
 
 static void limit_warn(const char *key, uint64_t value, uint64_t needed)

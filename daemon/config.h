@@ -8,6 +8,7 @@
 #include "core/base/fault.h"
 
 #define CONFIG_DEFAULT_FILE LPSD_SYSCONFDIR "/lpsd/lpsd.json"
+#define CONFIG_DEFAULT_SOCKET "/run/lpsd/lpsd.sock"
 #define CONFIG_MAX_FILE_BYTES (1 << 20)
 #define CONFIG_MAX_UIDS 1024
 #define CONFIG_TEXT_SIZE PATH_MAX

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/discard.h"
+#include "daemon/log.h"
 #include "daemon/systemd.h"
 #include "proto/wire.h"
 
@@ -111,13 +112,26 @@ static lpsd_code lock_take(struct listener *listener, struct fault *fault)
     }
 }
 
+static void overridden_warn(const struct listener *listener, const struct config *config)
+{
+    bool elsewhere = strcmp(config->socket, CONFIG_DEFAULT_SOCKET) != 0 &&
+                     strcmp(config->socket, listener->address.sun_path) != 0;
+    if (elsewhere || config->socket_mode || *config->socket_group)
+        log_warning("systemd made the socket, so socket, socket_mode and socket_group are ignored; "
+                    "set them in the socket unit");
+}
+
 lpsd_code listener_claim(struct listener *listener, const struct config *config,
                          struct fault *fault)
 {
     *listener = (struct listener){.socket = NO_FD, .lock = NO_FD};
     unsigned long inherited = systemd_take_sockets();
-    if (inherited)
-        return listener_inherit(listener, inherited, fault);
+    if (inherited) {
+        if (listener_inherit(listener, inherited, fault) != LPSD_OK)
+            return fault->code;
+        overridden_warn(listener, config);
+        return LPSD_OK;
+    }
     lpsd_code code = wire_address(config->socket, &listener->address, fault);
     return code ? code : lock_take(listener, fault);
 }

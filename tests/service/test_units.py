@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from commands import make, run
+from commands import TOP, make, run
 
 UNITS = ["lpsd.service", "lpsd.socket", "lpsd@1.service", "lpsd@1.socket", "lpsd-nvidia.service"]
 MAX_EXPOSURE = 2.0
@@ -61,6 +61,24 @@ def test_the_daemon_accepts_the_units_flags_and_the_sample_configuration(prefix,
         command = line.replace("%i", "1").split()
         assert command[0] == f"{prefix}/bin/lpsd"
         run(*command, "--config", sample, "--check-config")
+
+
+def test_the_pods_flags_are_valid_and_fit_its_memory_limit(prefix):
+    pod = (TOP / "packaging/pod.yaml").read_text()
+    flags = dict(re.findall(r"^ +- (--\S+)=(\S+)$", pod, re.MULTILINE))
+    checked = run(prefix / "bin/lpsd", *map("=".join, flags.items()), "--check-config")
+    assert checked == "the configuration is valid\n"
+    limit = int(re.search(r"limits:\s+memory: (\d+)Gi", pod)[1]) << 10
+    grammars = int(flags["--grammar-total-mb"])
+    regions = int(flags["--max-mapped-bytes"].removesuffix("GiB")) << 10
+    assert 0 < int(flags["--grammar-memory-mb"]) < grammars
+    assert limit - grammars - regions >= 1024
+
+
+@pytest.mark.parametrize("page", ["docs/operations.md", "packaging/Containerfile"])
+def test_podman_is_told_to_use_the_format_that_has_a_health_check(page):
+    (command,) = re.findall(r"podman build .*", (TOP / page).read_text())
+    assert "--format docker" in command
 
 
 def hang_up_by_default():

@@ -25,7 +25,7 @@ def guest(installed):
     installed.run(f"""
         systemctl stop lpsd.socket lpsd.service 'lpsd@*'
         rm -rf /etc/systemd/system/lpsd*.d
-        cp /usr/share/doc/lpsd/examples/lpsd.json {CONFIG}
+        install -m 644 /usr/share/doc/lpsd/examples/lpsd.json {CONFIG}
         systemctl daemon-reload
         systemctl reset-failed
         journalctl --sync && journalctl --rotate --vacuum-time 1us

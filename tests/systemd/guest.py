@@ -42,7 +42,7 @@ class Guest:
         stack.callback(self.process.terminate)
         wait_until(self._has_booted, "the guest to boot")
         self.run(f"useradd --create-home {ADMIN} && useradd {OUTSIDER}")
-        self.write("/etc/sudoers.d/admin", f"{ADMIN} ALL=NOPASSWD: ALL\n")
+        self.write("/etc/sudoers.d/admin", f"{ADMIN} ALL=(ALL) NOPASSWD: ALL\n")
         self.write("/etc/apt/apt.conf.d/yes", "APT::Get::Assume-Yes true;\n")
 
     def _has_booted(self):
@@ -64,7 +64,7 @@ class Guest:
         # systemd would expand variables in the command.
         shell = ["/bin/bash", "-ec", script.replace("$", "$$")]
         return subprocess.Popen(
-            [*enter, *unit, f"--uid={user}", *shell],
+            [*enter, *unit, "--description=test", f"--uid={user}", *shell],
             env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -82,9 +82,9 @@ class Guest:
         self.run(f"mkdir -p $(dirname {path}) && cat >{path}", stdin=text)
 
     def override(self, unit, text):
-        """What `systemctl edit` does."""
-        self.write(f"/etc/systemd/system/{unit}.d/override.conf", text)
-        self.run("systemctl daemon-reload")
+        """`systemctl edit` insists on a terminal, which `script` gives it."""
+        self.write("/run/edited", text)
+        self.run(f"SYSTEMD_EDITOR='cp /run/edited' script -qec 'systemctl edit {unit}' /dev/null")
 
     def show(self, name, unit="lpsd.service"):
         return self.run(f"systemctl show --value --property {name} {unit}")

@@ -18,6 +18,8 @@ if [[ ! $root/.prepared -nt $0 ]]; then
     cp -a "$bare/." "$root"
     apt_get update
     apt_get install systemd dbus sudo 2>"$root/install.log" || { cat "$root/install.log" >&2 && false; }
+    echo localhost >"$root/etc/hostname"
+    echo 127.0.0.1 localhost >"$root/etc/hosts"
     touch "$root/.prepared"
 fi
 

@@ -27,7 +27,7 @@ def test_an_upgrade_under_load_keeps_the_settings_and_the_clients(bare):
     assert bare.sample() == "ok"
 
 
-def test_removal_stops_everything_and_a_purge_leaves_nothing(bare):
+def test_removal_stops_everything_a_reinstall_resumes_and_a_purge_leaves_nothing(bare):
     bare.run("apt-get install ./build/lpsd_*.deb")
     assert bare.run("systemctl list-units --no-legend 'lpsd*'") == ""
     bare.install()
@@ -42,6 +42,10 @@ def test_removal_stops_everything_and_a_purge_leaves_nothing(bare):
     assert "lpsd" not in bare.run("cat /proc/[0-9]*/comm || true")
     assert bare.run("ls /run/lpsd") == ""
     assert bare.run(f"cat {CONFIG}") == '{"threads": 1}'
+
+    bare.run("apt-get install ./build/lpsd_*.deb")
+    assert bare.run("ls /run/lpsd").split() == ["gpu1.sock", "lpsd.sock"]
+    assert bare.sample() == "ok"
 
     bare.run("apt-get purge lpsd")
     assert bare.run(LEFT) == ""

@@ -35,7 +35,7 @@ def test_the_daemon_and_its_grammar_processes_run_confined(guest):
             assert fields["Uid"] == 4 * [guest.run("id -u lpsd")]
             assert fields["NoNewPrivs"] == ["1"]
             assert fields["CapBnd"] == [16 * "0"]
-            assert guest.run(f"prlimit --pid {pid} --core --noheadings --output HARD") == "0"
+            assert guest.run(f"grep core /proc/{pid}/limits").split()[-3:] == ["0", "0", "bytes"]
             # The container has filters of its own.
             of_container = guest.run("grep Seccomp_filters /proc/self/status").split()[1]
             assert int(fields["Seccomp_filters"][0]) > int(of_container)
@@ -119,4 +119,24 @@ def test_a_daemon_for_a_missing_gpu_fails_and_says_why(guest):
     guest.run("systemctl start lpsd@0.service", fails=True)
     guest.await_log("libcuda", "lpsd@0.service")
     assert guest.run("stat -c '%G %a' /run/lpsd/gpu0.sock") == "lpsd 660"
+    assert guest.sample() == "ok"
+
+
+def test_the_drivers_device_files_are_made_before_the_daemon_starts(guest):
+    guest.write("/usr/bin/nvidia-smi", "#!/bin/sh\necho a stand-in for nvidia-smi\n")
+    guest.run("chmod +x /usr/bin/nvidia-smi")
+    try:
+        assert guest.sample() == "ok"
+    finally:
+        guest.run("rm /usr/bin/nvidia-smi && systemctl stop lpsd-nvidia")
+    journal = guest.journal("'lpsd*'")
+    assert journal.index("a stand-in") < journal.index("Starting lpsd.service")
+
+
+def test_the_total_of_grammar_memory_is_enforced_inside_the_sandbox(guest):
+    """A tokenizer exceeds this bound only if the daemon can read its size from /proc."""
+    guest.write(CONFIG, '{"grammar_total_mb": 1}')
+    assert "tokenizer is too large for grammar_total_mb" in guest.sample(fails=True)
+    guest.write(CONFIG, '{"grammar_total_mb": 64}')
+    guest.run("systemctl restart lpsd")
     assert guest.sample() == "ok"

@@ -65,7 +65,7 @@ library() {
     put_all 644 "$INCLUDEDIR" include/lpsd.h include/lpsd_batch.h
     put_edited clients/lib/lpsd.pc.in "$LIBDIR/pkgconfig/lpsd.pc" @VERSION@ "$VERSION" \
         @PREFIX@ "$PREFIX" @LIBDIR@ "$LIBDIR" @INCLUDEDIR@ "$INCLUDEDIR"
-    put_all 644 "$share/lpsd/llama" clients/llama/lpsd_llama.{c,h}
+    put_all 644 "$share/lpsd/llama" clients/llama/*.[ch]
 }
 
 units() {

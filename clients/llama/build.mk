@@ -10,7 +10,8 @@ $(LLAMA_OBJECTS): | peers-env
 # The library for llama-server has its own llama.h, so it builds without llama.cpp. It binds lazily,
 # because programs without libllama inherit LD_PRELOAD too.
 LLAMA_PRELOAD := $(OUT)/lib/liblpsd-llama.so
-LLAMA_PRELOAD_OBJECTS := $(call objects,$(wildcard clients/llama/server/*.c))
+LLAMA_PRELOAD_OBJECTS := $(filter-out $(LLAMA_OBJECTS), \
+	$(call objects,$(wildcard clients/llama/*.c clients/llama/server/*.c)))
 ALL += $(LLAMA_PRELOAD)
 
 .PHONY: llama

@@ -9,7 +9,8 @@
  * Tokens accepted before the first draw are the prompt: they count for the penalties only. Later
  * ones are output, and advance the random stream and the constraint too.
  *
- * llama.h changes between builds, so compile lpsd_llama.c with your program. */
+ * llama.h changes between builds, so compile lpsd_llama.c with your program. It includes the
+ * other files of its folder. */
 #ifndef LPSD_LLAMA_H
 #define LPSD_LLAMA_H
 
@@ -84,6 +85,16 @@ lpsd_code lpsd_llama_probabilities(struct llama_sampler *sampler,
 
 /* Why the sampler's last draw failed, or NULL if it did not. */
 const char *lpsd_llama_error(const struct llama_sampler *sampler);
+
+/* Reads the tokens as llama.cpp's own grammars do: a control token that ends no generation is the
+ * text of its name, such as "<|im_start|>", and no text produces a token that holds a NUL. */
+#define LPSD_LLAMA_AS_GRAMMARS 1U
+
+/* A tokenizer for lpsd_constraint_open, which lpsd_tokenizer_close releases. Each end-of-generation
+ * id is an EOS id. Without `flags`, control tokens are special: no text produces one, and a grammar
+ * asks for it by id, as <[128010]>. On failure lpsd_llama_error(NULL) says why. */
+lpsd_code lpsd_llama_tokenizer(lpsd_sampler *lpsd, const struct llama_vocab *vocab, uint32_t flags,
+                               lpsd_tokenizer **tokenizer);
 
 #ifdef __cplusplus
 }

@@ -11,9 +11,10 @@ $(GPT2_GGUF): tests/llama/make_gguf.py | peers-env
 	$(PEERS_ENV)/bin/python $< $@
 
 $(OUT)/tests/llama: $(LLAMA_TEST_OBJECTS) $(LLAMA_OBJECTS) \
+		$(call objects,$(patsubst %,clients/llama/server/%.c,grammar report triggers vocabulary)) \
 		$(call objects,$(wildcard tests/support/*.c)) $(LIBLPSD_STATIC)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LIBLPSD_LIBS) $(LLAMA_LIBS) -lcriterion
+	$(LINK) -o $@ $^ $(LIBLPSD_LIBS) $(LLAMA_LIBS) $(PEERS_ENV)/lib/libggml-base.so -lcriterion
 
 SLOW_TESTS += test-llama
 .PHONY: test-llama

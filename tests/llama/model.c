@@ -11,10 +11,15 @@ static void log_errors(enum ggml_log_level level, const char *text, void *unused
         fputs(text, stderr);
 }
 
-struct model model_open(void)
+void backend_start(void)
 {
     llama_log_set(log_errors, NULL);
     llama_backend_init();
+}
+
+struct model model_open(void)
+{
+    backend_start();
     struct model model = {llama_model_load_from_file(GGUF_PATH, llama_model_default_params()), NULL,
                           NULL};
     cr_assert_not_null(model.weights, "cannot load %s", GGUF_PATH);

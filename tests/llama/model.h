@@ -16,6 +16,9 @@ struct model {
     const struct llama_vocab *vocab;
 };
 
+/* Starts llama.cpp, with only its errors in the log. */
+void backend_start(void);
+
 struct model model_open(void);
 void model_close(struct model *model);
 

@@ -5,8 +5,10 @@
 
 #include "clients/llama/server/breakers.h"
 #include "clients/llama/server/chain.h"
+#include "clients/llama/server/grammar.h"
 #include "clients/llama/server/stand_in.h"
 #include "clients/llama/server/stock.h"
+#include "clients/llama/server/vocabulary.h"
 
 #define MIROSTAT_BEST 100 /* the tokens from which lpsd estimates Mirostat 1's exponent */
 #define NOTE(sampler, kind, ...) chain_note(sampler, kind, (lpsd_llama_params){__VA_ARGS__})
@@ -17,6 +19,32 @@ const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model)
     const struct llama_vocab *vocab = STOCK(llama_model_get_vocab)(model);
     chain_note_vocab(llama_vocab_n_tokens(vocab));
     return vocab;
+}
+
+/* A server that sleeps frees its model, and loads it again. */
+void llama_model_free(struct llama_model *model)
+{
+    if (model)
+        vocabulary_forget(STOCK(llama_model_get_vocab)(model));
+    STOCK(llama_model_free)(model);
+}
+
+/* llama.cpp reads each grammar first, so an invalid one fails as in a stock server. */
+struct llama_sampler *llama_sampler_init_grammar(const struct llama_vocab *vocab, const char *text,
+                                                 const char *root)
+{
+    return grammar_replace(STOCK(llama_sampler_init_grammar)(vocab, text, root),
+                           &(struct grammar_source){.vocab = vocab, .text = text, .root = root});
+}
+
+struct llama_sampler *llama_sampler_init_grammar_lazy_patterns(
+    const struct llama_vocab *vocab, const char *text, const char *root, const char **patterns,
+    size_t pattern_count, const llama_token *tokens, size_t token_count)
+{
+    struct llama_sampler *stock = STOCK(llama_sampler_init_grammar_lazy_patterns)(
+        vocab, text, root, patterns, pattern_count, tokens, token_count);
+    return grammar_replace(stock, &(struct grammar_source){vocab, text, root, true, patterns,
+                                                           pattern_count, tokens, token_count});
 }
 
 struct llama_sampler *llama_sampler_init_logit_bias(int32_t vocab, int32_t count,

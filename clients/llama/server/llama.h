@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define LLAMA_TOKEN_NULL (-1)
+#define LLAMA_VOCAB_TYPE_NONE 0
 #define LLAMA_DEFAULT_SEED UINT32_MAX
 
 typedef int32_t llama_token;
@@ -55,7 +56,12 @@ struct llama_sampler_i {
 
 void llama_backend_init(void);
 const struct llama_vocab *llama_model_get_vocab(const struct llama_model *model);
+void llama_model_free(struct llama_model *model);
 int32_t llama_vocab_n_tokens(const struct llama_vocab *vocab);
+int llama_vocab_type(const struct llama_vocab *vocab);
+bool llama_vocab_is_eog(const struct llama_vocab *vocab, llama_token token);
+int32_t llama_token_to_piece(const struct llama_vocab *vocab, llama_token token, char *text,
+                             int32_t room, int32_t strip, bool show_special);
 int32_t llama_tokenize(const struct llama_vocab *vocab, const char *text, int32_t len,
                        llama_token *tokens, int32_t room, bool add_special, bool parse_special);
 int32_t llama_detokenize(const struct llama_vocab *vocab, const llama_token *tokens, int32_t count,
@@ -93,6 +99,11 @@ struct llama_sampler *llama_sampler_init_mirostat(int32_t vocab, uint32_t seed, 
                                                   float eta, int32_t best);
 struct llama_sampler *llama_sampler_init_mirostat_v2(uint32_t seed, float tau, float eta);
 struct llama_sampler *llama_sampler_init_adaptive_p(float target, float decay, uint32_t seed);
+struct llama_sampler *llama_sampler_init_grammar(const struct llama_vocab *vocab, const char *text,
+                                                 const char *root);
+struct llama_sampler *llama_sampler_init_grammar_lazy_patterns(
+    const struct llama_vocab *vocab, const char *text, const char *root, const char **patterns,
+    size_t pattern_count, const llama_token *tokens, size_t token_count);
 
 /* The integers are (last_n) in older versions and (vocab, last_n) in newer ones. x86-64 and AArch64
  * pass integers and floats in registers of their own, so this one prototype forwards either. */

@@ -18,6 +18,7 @@ static struct {
     lpsd_sampler *lpsd;
     uint64_t changes; /* of lpsd's fallback, as last logged */
     uint64_t draws;
+    uint64_t masks;
     struct {
         char work[WORK_BYTES];
         uint64_t tokens;
@@ -65,6 +66,8 @@ static void report_totals(void)
 {
     pthread_mutex_lock(&report.lock);
     report_line("drew %" PRIu64 " tokens", report.draws);
+    if (report.masks)
+        report_line("masked %" PRIu64 " tokens by their grammars", report.masks);
     for (size_t i = 0; i < MAX_TALLIES && report.tallies[i].tokens; i++)
         report_line("llama.cpp ran %s for %" PRIu64 " tokens", report.tallies[i].work,
                     report.tallies[i].tokens);
@@ -100,4 +103,17 @@ void report_stock(const char *work, const char *why)
         report_line("llama.cpp runs %s for a request: %s", work, why);
     }
     pthread_mutex_unlock(&report.lock);
+}
+
+void report_mask(void)
+{
+    pthread_mutex_lock(&report.lock);
+    report.masks++;
+    pthread_mutex_unlock(&report.lock);
+}
+
+/* The reason may quote a client's grammar, which must not start a line of the log. */
+void report_stock_grammar(const char *why)
+{
+    report_line("llama.cpp enforces a request's grammar: %.*s", (int)strcspn(why, "\r\n"), why);
 }

@@ -16,4 +16,10 @@ void report_draw(void);
 /* Counts a token for which llama.cpp did `work`, and logs `why` the first time. */
 void report_stock(const char *work, const char *why);
 
+/* Counts a mask that lpsd made for a grammar. */
+void report_mask(void);
+
+/* Logs why a request's grammar goes to llama.cpp. */
+void report_stock_grammar(const char *why);
+
 #endif

@@ -4,7 +4,9 @@
  *   hooks.c     the functions that LD_PRELOAD replaces
  *   chain.c     swaps the tail of each request's chain for a stand-in
  *   tail_plan.c decides how much of a chain that tail is; breakers.c serves its DRY
- *   stand_in.c  draws through ../lpsd_llama.c, or with the replaced samplers
+ *   stand_in.c  draws through ../lpsd_llama.h, or with the replaced samplers
+ *   grammar.c   masks by an lpsd constraint in the place of llama.cpp's grammar sampler;
+ *               vocabulary.c keeps its tokenizer, and triggers.c starts a lazy one
  *   stock.c     finds llama.cpp's own functions
  *   report.c    the log and the counts */
 #include <errno.h>
@@ -14,6 +16,7 @@
 
 #include "clients/llama/server/chain.h"
 #include "clients/llama/server/check.h"
+#include "clients/llama/server/grammar.h"
 #include "clients/llama/server/report.h"
 #include "clients/llama/server/stock.h"
 
@@ -33,6 +36,7 @@ static void start(void)
     const char *socket = getenv("LPSD_SOCKET");
     bool daemon = variable_is("LPSD_SAMPLER", "daemon", "embedded", socket && *socket);
     bool race = variable_is("LPSD_DRAW", "race", "cdf", true);
+    bool grammars = variable_is("LPSD_GRAMMAR", "1", "0", false);
     check_hooks();
 
     lpsd_sampler *lpsd;
@@ -40,10 +44,12 @@ static void start(void)
         .size = sizeof options, .backend = LPSD_BACKEND_CPU, .fallback = daemon};
     if ((daemon ? lpsd_connect(NULL, &options, &lpsd) : lpsd_embedded(&options, &lpsd)) != LPSD_OK)
         report_fatal("%s", lpsd_error_message());
-    report_line("version %s samples %s, with the %s draw", lpsd_version(),
-                daemon ? "through the daemon" : "in this process", race ? "race" : "cdf");
+    report_line("version %s samples %s, with the %s draw%s", lpsd_version(),
+                daemon ? "through the daemon" : "in this process", race ? "race" : "cdf",
+                grammars ? ", and enforces grammars" : "");
     report_start(lpsd);
     chain_configure(lpsd, race ? LPSD_DRAW_RACE : LPSD_DRAW_CDF);
+    grammar_configure(grammars ? lpsd : NULL);
 }
 
 /* Other programs that inherit LD_PRELOAD never call this, and are left alone. */

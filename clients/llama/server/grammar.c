@@ -1,0 +1,228 @@
+#include "clients/llama/server/grammar.h"
+
+#include <math.h>
+
+#include "clients/llama/server/report.h"
+#include "clients/llama/server/triggers.h"
+#include "clients/llama/server/vocabulary.h"
+
+#define WORD_BITS 32
+
+struct grammar {
+    const struct llama_vocab *vocab;
+    struct llama_sampler *stock;
+    lpsd_constraint *constraint; /* NULL once `stock` has taken over */
+    /* Until then `stock` stays at its start, and costs nothing. These tokens bring it up to date.
+     */
+    struct bytes accepted;
+    struct triggers triggers;
+    bool lazy;
+    bool waiting; /* for a trigger */
+    /* llama.cpp asks about the drawn token, and about all of them if that is forbidden. One mask
+     * answers both. */
+    bool has_mask;
+    size_t words;
+    uint32_t mask[];
+};
+
+static lpsd_sampler *grammar_lpsd;
+static struct llama_sampler_i interface;
+
+void grammar_configure(lpsd_sampler *lpsd)
+{
+    grammar_lpsd = lpsd;
+}
+
+/* Leaves the grammar to llama.cpp for good, unless `why` is NULL. */
+static void grammar_give_up(struct grammar *self, const char *why)
+{
+    if (!why)
+        return;
+    report_stock_grammar(why);
+    lpsd_constraint_close(self->constraint);
+    self->constraint = NULL;
+}
+
+static const char *failure_of(lpsd_code code)
+{
+    return code == LPSD_OK ? NULL : lpsd_error_message();
+}
+
+/* For a token that its grammar forbids, llama.cpp throws a C++ exception through this file, so that
+ * the client gets a stock server's error. A caller must hold nothing that it has yet to release. */
+static struct llama_sampler *stock_catch_up(struct grammar *self)
+{
+    size_t count = bytes_tokens(&self->accepted);
+    self->accepted.size = 0;
+    for (size_t i = 0; i < count; i++)
+        llama_sampler_accept(self->stock, ((const llama_token *)self->accepted.data)[i]);
+    return self->stock;
+}
+
+/* Commits the newest accepted token. lpsd then computes the next mask while the model runs. */
+static const char *grammar_advance(struct grammar *self, llama_token token)
+{
+    self->has_mask = false;
+    if (!self->waiting)
+        return failure_of(lpsd_constraint_commit(self->constraint, (const uint32_t *)&token, 1));
+    struct bytes start = {0};
+    const char *why = triggers_find(&self->triggers, self->vocab, &self->accepted, &start);
+    self->waiting = start.size == 0;
+    if (!why && !self->waiting)
+        why =
+            failure_of(lpsd_constraint_commit(self->constraint, start.data, bytes_tokens(&start)));
+    bytes_free(&start);
+    return why;
+}
+
+static const char *on_name(const struct llama_sampler *sampler)
+{
+    (void)sampler;
+    return "lpsd-grammar";
+}
+
+static void on_accept(struct llama_sampler *sampler, llama_token token)
+{
+    struct grammar *self = sampler->ctx;
+    /* The end of a generation does not move llama.cpp's grammar, and drafts may follow it. */
+    if (self->constraint && !self->waiting && llama_vocab_is_eog(self->vocab, token))
+        return;
+    bool noted = self->constraint && bytes_append(&self->accepted, &token, sizeof token);
+    if (self->constraint)
+        grammar_give_up(self, noted ? grammar_advance(self, token) : "out of memory");
+    if (!self->constraint)
+        stock_catch_up(self);
+    if (!noted)
+        llama_sampler_accept(self->stock, token);
+}
+
+static void on_apply(struct llama_sampler *sampler, llama_token_data_array *candidates)
+{
+    struct grammar *self = sampler->ctx;
+    if (self->constraint && self->waiting)
+        return;
+    if (self->constraint && !self->has_mask) {
+        const char *why =
+            failure_of(lpsd_constraint_mask(self->constraint, self->mask, self->words));
+        grammar_give_up(self, why);
+        self->has_mask = !why;
+        if (!why)
+            report_mask();
+    }
+    if (!self->constraint) {
+        llama_sampler_apply(stock_catch_up(self), candidates);
+        return;
+    }
+    for (size_t i = 0; i < candidates->size; i++) {
+        uint32_t id = (uint32_t)candidates->data[i].id;
+        if (id / WORD_BITS >= self->words || !(self->mask[id / WORD_BITS] >> id % WORD_BITS & 1))
+            candidates->data[i].logit = -INFINITY;
+    }
+}
+
+static void on_reset(struct llama_sampler *sampler)
+{
+    struct grammar *self = sampler->ctx;
+    self->accepted.size = 0;
+    self->waiting = self->lazy;
+    self->has_mask = false;
+    if (self->constraint)
+        grammar_give_up(self, failure_of(lpsd_constraint_reset(self->constraint)));
+    else
+        llama_sampler_reset(self->stock);
+}
+
+static struct grammar *grammar_new(const struct llama_vocab *vocab, bool lazy)
+{
+    size_t words = ((size_t)llama_vocab_n_tokens(vocab) + WORD_BITS - 1) / WORD_BITS;
+    struct grammar *self = malloc(sizeof *self + words * sizeof *self->mask);
+    if (self)
+        *self = (struct grammar){.vocab = vocab, .lazy = lazy, .waiting = lazy, .words = words};
+    return self;
+}
+
+static void grammar_free(struct grammar *self)
+{
+    if (!self)
+        return;
+    llama_sampler_free(self->stock);
+    lpsd_constraint_close(self->constraint);
+    bytes_free(&self->accepted);
+    triggers_free(&self->triggers);
+    free(self);
+}
+
+static struct llama_sampler *on_clone(const struct llama_sampler *sampler)
+{
+    struct grammar *self = sampler->ctx;
+    struct grammar *copy = self->constraint ? grammar_new(self->vocab, self->lazy) : NULL;
+    if (copy && bytes_append(&copy->accepted, self->accepted.data, self->accepted.size) &&
+        !triggers_copy(&copy->triggers, &self->triggers))
+        grammar_give_up(self,
+                        failure_of(lpsd_constraint_fork(self->constraint, &copy->constraint)));
+    else if (self->constraint)
+        grammar_give_up(self, "out of memory");
+    if (!copy || !copy->constraint) {
+        grammar_free(copy);
+        return llama_sampler_clone(stock_catch_up(self));
+    }
+    copy->waiting = self->waiting;
+    copy->stock = llama_sampler_clone(self->stock);
+    return llama_sampler_init(&interface, copy);
+}
+
+static void on_free(struct llama_sampler *sampler)
+{
+    grammar_free(sampler->ctx);
+}
+
+static struct llama_sampler_i interface = {
+    .name = on_name,
+    .accept = on_accept,
+    .apply = on_apply,
+    .reset = on_reset,
+    .clone = on_clone,
+    .free = on_free,
+};
+
+/* Whether valid GBNF has a `<` outside its strings, classes and comments. */
+static bool gbnf_names_tokens(const char *text)
+{
+    while (*(text += strcspn(text, "<\"[#")) && *text != '<') {
+        const char *ends = *text == '"' ? "\"" : *text == '[' ? "]" : "\r\n";
+        bool escapes = *text != '#';
+        for (text++; *text && !strchr(ends, *text); text++)
+            text += escapes && *text == '\\' && text[1];
+        text += *text != '\0';
+    }
+    return *text == '<';
+}
+
+static const char *grammar_open(struct grammar *self, const struct grammar_source *source)
+{
+    if (strcmp(source->root, "root") != 0)
+        return "its first rule is not named root";
+    /* Where a token fits both its name and some text, llama.cpp follows both, and lpsd the name. */
+    if (gbnf_names_tokens(source->text))
+        return "it names a token";
+    const char *why = triggers_read(&self->triggers, source->patterns, source->pattern_count,
+                                    source->tokens, source->token_count);
+    return why ? why
+               : vocabulary_constrain(grammar_lpsd, source->vocab, source->text, &self->constraint);
+}
+
+struct llama_sampler *grammar_replace(struct llama_sampler *stock,
+                                      const struct grammar_source *source)
+{
+    if (!grammar_lpsd || !stock || !source->text || !*source->text)
+        return stock;
+    struct grammar *self = grammar_new(source->vocab, source->lazy);
+    const char *why = self ? grammar_open(self, source) : "out of memory";
+    if (why) {
+        report_stock_grammar(why);
+        grammar_free(self);
+        return stock;
+    }
+    self->stock = stock;
+    return llama_sampler_init(&interface, self);
+}

@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import checks
+import openai
 import pytest
-from daemons import PATIENCE_S
+from daemons import PATIENCE_S, wait_until
 from llama_server import llama_server
 
 PROMPT = "The cat sat on the mat. The dog sat on the mat. The cat sat on"
@@ -17,6 +19,8 @@ NAME = "llama-server"
 DRY = {"dry_multiplier": 0.8, "dry_allowed_length": 1}
 NO_FILTERS = {"top_k": 0, "top_p": 1, "min_p": 0}
 SCHEMA = {"type": "object", "properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
+DRAFTS = ["--spec-type", "draft-simple", "--spec-draft-p-min", 0.05]
+DRAFTS += ["--model-draft", os.environ["LLAMA_MODEL"]]
 
 EDITS = {
     "none": {},
@@ -150,19 +154,7 @@ def test_what_stays_in_llama_cpp_is_logged_once_and_counted(stock):
 
 
 @pytest.mark.parametrize(
-    "flags",
-    [
-        [
-            "--spec-type",
-            "draft-simple",
-            "--model-draft",
-            os.environ["LLAMA_MODEL"],
-            "--spec-draft-p-min",
-            0.05,
-        ],
-        ["--backend-sampling"],
-    ],
-    ids=["drafts", "backend sampling"],
+    "flags", [DRAFTS, ["--backend-sampling"]], ids=["drafts", "backend sampling"]
 )
 def test_other_modes_keep_a_seeds_text(flags):
     settings = {"prompt": PROMPT, "seed": 3, "n_predict": 16, "temperature": 0.5}
@@ -202,6 +194,182 @@ def test_the_server_outlives_its_daemon(start_daemon):
     assert changes[:6] == ["in this process", "through the daemon"] * 3
 
 
+# ---- LPSD_GRAMMAR ----
+
+ON = {"LPSD_GRAMMAR": "1"}
+STRICT = SCHEMA | {"additionalProperties": False}
+WORD, PATTERN = 1, 2  # kinds of trigger
+# llama.cpp derives the tools' grammar from the template. A bias makes gpt2 write its one-token mark.
+TEMPLATE = """{% for m in messages %}{{ m.role }}: {{ m.content or "" }}\
+{% for c in m.tool_calls or [] %}@@{"name": "{{ c.function.name }}", \
+"arguments": {{ c.function.arguments | tojson }}}$${% endfor %};
+{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"""
+LAZY = {"grammar": 'root ::= "he mat" [0-9]{3}', "grammar_lazy": True}
+# Each request, and a regex for its whole output.
+GRAMMARS = {
+    "gbnf": ({"grammar": 'root ::= " " ("é" | [a-z]{2,9}) "=" [0-9]{3}'}, r" (é|[a-z]+)=\d{3}"),
+    "schema": ({"json_schema": STRICT}, r'\{\s*"n"\s*:\s*[12]\s*}\s*'),
+    "lazy": (
+        LAZY | {"grammar_triggers": [{"type": WORD, "value": "he mat"}]},
+        r" the mat\d{3}",
+    ),
+}
+
+
+def generate(server, **settings):
+    settings = {"prompt": PROMPT, "temperature": 0, "n_predict": 64} | settings
+    return server.post("/completion", return_tokens=True, **settings)
+
+
+def left_to_llama_cpp(server):
+    return re.findall("lpsd: llama.cpp enforces a request's grammar: (.*)", server.log())
+
+
+def grammar_status(daemon):
+    with daemon.connect() as sampler:
+        return sampler.describe()["grammar"]
+
+
+@pytest.fixture(scope="module")
+def switched_off():
+    """lpsd draws, under llama.cpp's own grammar sampler."""
+    env = {"LPSD_GRAMMAR": "0"}
+    with llama_server("embedded", "--chat-template", TEMPLATE, env=env) as started:
+        yield started
+        assert "grammar" not in "".join(re.findall("lpsd: .*", stop(started)))
+
+
+@pytest.fixture(scope="module", params=["embedded", "daemon"])
+def switched_on(request, daemon):
+    sampler = daemon if request.param == "daemon" else "embedded"
+    with llama_server(sampler, "--chat-template", TEMPLATE, env=ON) as started:
+        yield started
+        assert not left_to_llama_cpp(started)
+        assert re.search(r"lpsd: masked \d+ tokens", stop(started))
+
+
+@pytest.mark.parametrize("name", GRAMMARS)
+def test_lpsds_grammar_gives_stocks_greedy_tokens(switched_on, stock, name):
+    settings, output = GRAMMARS[name]
+    ours, theirs = (generate(one, n_probs=3, **settings) for one in (switched_on, stock))
+    assert re.fullmatch(output, ours["content"]) and ours["stop_type"] == "eos"
+    assert ours["tokens"] == theirs["tokens"]
+    assert ours["completion_probabilities"] == theirs["completion_probabilities"]
+
+
+def test_the_switch_changes_no_seeds_tokens_in_parallel_slots(switched_on, switched_off):
+    def run(server, seed):
+        settings, output = GRAMMARS["gbnf" if seed % 2 else "schema"]
+        answer = generate(
+            server,
+            prompt="A",
+            seed=seed,
+            temperature=1.5,
+            n_probs=3,
+            post_sampling_probs=True,
+            **settings,
+        )
+        assert re.fullmatch(output, answer["content"])
+        return answer["completion_probabilities"]
+
+    with ThreadPoolExecutor(4) as pool:
+        ours = list(pool.map(run, [switched_on] * 4, range(4)))
+    assert ours == [run(switched_off, seed) for seed in range(4)]
+
+
+def test_response_formats_and_tool_calls(switched_on, switched_off):
+    def chat(**settings):
+        settings |= {"messages": [{"role": "user", "content": "n"}], "temperature": 0}
+        answers = [
+            one.post("/v1/chat/completions", max_tokens=80, **settings)["choices"]
+            for one in (switched_on, switched_off)
+        ]
+        for choice in sum(answers, []):
+            for call in choice["message"].get("tool_calls", []):
+                del call["id"]
+        assert answers[0] == answers[1]
+        return [choice["message"] for choice in answers[0]]
+
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": STRICT}}
+    first, second = chat(response_format=wanted, n=2)
+    assert first == second and json.loads(first["content"]) in ({"n": 1}, {"n": 2})
+    tools = [{"type": "function", "function": {"name": "pick", "parameters": STRICT}}]
+    for choice in "auto", "required":
+        bias = {"@@": 100, "50256": 100}
+        [message] = chat(tools=tools, tool_choice=choice, logit_bias=bias)
+        [call] = (call["function"] for call in message["tool_calls"])
+        assert call["name"] == "pick" and json.loads(call["arguments"]) in ({"n": 1}, {"n": 2})
+
+
+def test_an_invalid_grammar_fares_as_in_stock(switched_on, stock):
+    def outcome(server, **settings):
+        try:
+            return generate(server, n_predict=2, **settings)["content"]
+        except openai.BadRequestError as error:
+            return error.body
+
+    # lpsd alone would take the left recursion.
+    for grammar in "root ::= (", 'root ::= root "a" | "b"':
+        assert outcome(switched_on, grammar=grammar) == outcome(stock, grammar=grammar)
+    assert switched_on.log().count("lpsd: llama.cpp finds a request's grammar invalid") == 2
+    refused = outcome(switched_on, json_schema={"type": "colour"})
+    assert refused == outcome(stock, json_schema={"type": "colour"}) and refused["code"] == 400
+
+
+def test_drafts_under_a_grammar_and_what_stays_in_llama_cpp(stock):
+    left = [
+        LAZY | {"grammar_triggers": [{"type": PATTERN, "value": "he m[a-z]t"}]},
+        {"grammar": "root ::= <[257]> [0-9]{2}"},
+    ]
+    with llama_server("embedded", *DRAFTS, slots=1, env=ON) as server:
+        drafted = accepted = 0
+        for settings in [settings for settings, _ in GRAMMARS.values()] + left:
+            answer = generate(server, **settings)
+            assert answer["tokens"] == generate(stock, **settings)["tokens"]
+            assert answer["stop_type"] == "eos"
+            drafted += answer["timings"].get("draft_n", 0)
+            accepted += answer["timings"].get("draft_n_accepted", 0)
+        assert 0 < accepted < drafted
+        assert left_to_llama_cpp(server) == [
+            "a trigger is a regex, not a word or a token",
+            "it names a token",
+        ]
+
+
+def test_without_the_engine_llama_cpp_enforces_the_grammar(tmp_path):
+    settings, output = GRAMMARS["gbnf"]
+    with llama_server("embedded", env=ON | {"LPSD_LLGUIDANCE": str(tmp_path)}) as server:
+        assert re.fullmatch(output, generate(server, prompt="A", **settings)["content"])
+        [reason] = left_to_llama_cpp(server)
+    assert "llguidance" in reason
+
+
+def test_two_servers_compile_a_grammar_once_and_outlive_a_restart(start_daemon):
+    daemon = start_daemon()
+    settings = {"prompt": "A", "grammar": 'root ::= ([a-z] "," [0-9]){16}', "temperature": 1}
+    settings |= {"seed": 1}
+    with llama_server(daemon, env=ON) as first, llama_server(daemon, env=ON) as second:
+        text = generate(first, **settings)["content"]
+        assert re.fullmatch(r"([a-z],\d){16}", text)
+        assert generate(second, **settings)["content"] == text
+        status = grammar_status(daemon)
+        assert (status["tokenizers"], status["compiles"], status["cache_hits"]) == (1, 1, 1)
+
+        with ThreadPoolExecutor() as pool:
+            before = sum(checks.rows_served(daemon, NAME))
+            answer = pool.submit(generate, first, **settings)
+            wait_until(lambda: sum(checks.rows_served(daemon, NAME)) > before + 2, "some tokens")
+            daemon.restart()
+            assert answer.result()["content"] == text
+
+        def is_back():
+            assert generate(second, **settings | {"n_predict": 1})["content"] == text[0]
+            return grammar_status(daemon)["compiles"] == 1
+
+        wait_until(is_back, "the grammar to return to the daemon")
+        assert not left_to_llama_cpp(first) + left_to_llama_cpp(second)
+
+
 def refusal(**options):
     with llama_server("embedded", **options) as server:
         assert server.process.wait(PATIENCE_S) == 1
@@ -213,6 +381,7 @@ def compile_c(folder, source, *flags):
 
 
 def test_a_bad_variable_is_refused():
+    assert "LPSD_GRAMMAR is 'yes'; it must be 1 or 0" in refusal(env={"LPSD_GRAMMAR": "yes"})
     assert "LPSD_DRAW is 'gumbel'; it must be race or cdf" in refusal(env={"LPSD_DRAW": "gumbel"})
 
 

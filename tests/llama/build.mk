@@ -35,11 +35,12 @@ $(LLAMA_PROBE): $(call objects,bench/llama/probe.c)
 
 ENGINE_TESTS += test-llama-server
 .PHONY: test-llama-server bench-llama-server
-test-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(SERVED_GGUF)
+test-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(SERVED_GGUF) all $(GRAMMAR_ENGINE)
 	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -m pytest \
 		tests/engines/test_llama_server.py $(PYTEST_FLAGS)
 
 bench-engines: bench-llama-server
-bench-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(LLAMA_PROBE) $(SERVED_GGUF)
+bench-llama-server: $(ENGINE_HARNESS) $(LLAMA_PRELOAD) $(LLAMA_PROBE) $(SERVED_GGUF) all \
+		$(GRAMMAR_ENGINE)
 	@$(LLAMA_SERVER_ENV) $(call engine_python,$(ENGINE_CLIENT)) -u bench/llama/compare_server.py \
 		$(abspath $(LLAMA_PROBE)) $(ONLY)

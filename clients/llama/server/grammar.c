@@ -214,8 +214,12 @@ static const char *grammar_open(struct grammar *self, const struct grammar_sourc
 struct llama_sampler *grammar_replace(struct llama_sampler *stock,
                                       const struct grammar_source *source)
 {
-    if (!grammar_lpsd || !stock || !source->text || !*source->text)
+    if (!grammar_lpsd || !source->text || !*source->text)
         return stock;
+    if (!stock) {
+        report_line("llama.cpp finds a request's grammar invalid, so nothing enforces it");
+        return NULL;
+    }
     struct grammar *self = grammar_new(source->vocab, source->lazy);
     const char *why = self ? grammar_open(self, source) : "out of memory";
     if (why) {

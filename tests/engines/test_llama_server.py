@@ -296,7 +296,9 @@ def test_response_formats_and_tool_calls(switched_on, switched_off):
     tools = [{"type": "function", "function": {"name": "pick", "parameters": STRICT}}]
     for choice in "auto", "required":
         bias = {"@@": 100, "50256": 100}
-        [message] = chat(tools=tools, tool_choice=choice, logit_bias=bias)
+        [message] = chat(
+            tools=tools, tool_choice=choice, parallel_tool_calls=False, logit_bias=bias
+        )
         [call] = (call["function"] for call in message["tool_calls"])
         assert call["name"] == "pick" and json.loads(call["arguments"]) in ({"n": 1}, {"n": 2})
 
@@ -321,7 +323,7 @@ def test_drafts_under_a_grammar_and_what_stays_in_llama_cpp(stock):
         LAZY | {"grammar_triggers": [{"type": PATTERN, "value": "he m[a-z]t"}]},
         {"grammar": "root ::= <[257]> [0-9]{2}"},
     ]
-    with llama_server("embedded", *DRAFTS, slots=1, env=ON) as server:
+    with llama_server("embedded", *DRAFTS, "--spec-draft-n-max", 2, slots=1, env=ON) as server:
         drafted = accepted = 0
         for settings in [settings for settings, _ in GRAMMARS.values()] + left:
             answer = generate(server, **settings)
@@ -346,11 +348,11 @@ def test_without_the_engine_llama_cpp_enforces_the_grammar(tmp_path):
 
 def test_two_servers_compile_a_grammar_once_and_outlive_a_restart(start_daemon):
     daemon = start_daemon()
-    settings = {"prompt": "A", "grammar": 'root ::= ([a-z] "," [0-9]){16}', "temperature": 1}
+    settings = {"prompt": "A", "grammar": 'root ::= ([a-z] "," [0-9]){8}', "temperature": 1}
     settings |= {"seed": 1}
     with llama_server(daemon, env=ON) as first, llama_server(daemon, env=ON) as second:
         text = generate(first, **settings)["content"]
-        assert re.fullmatch(r"([a-z],\d){16}", text)
+        assert re.fullmatch(r"([a-z],\d){8}", text)
         assert generate(second, **settings)["content"] == text
         status = grammar_status(daemon)
         assert (status["tokenizers"], status["compiles"], status["cache_hits"]) == (1, 1, 1)

@@ -221,6 +221,10 @@ Test(grammar, masks_equal_llama_cpps_through_clones_and_resets)
             pair_feed(pair, TOKENS(token));
             pair_free(step % 4 ? before : pair);
             pair = step % 4 ? pair : before;
+            if (llama_vocab_is_eog(vocab, token)) {
+                pair_free(pair);
+                pair = pair_open((struct grammar_source){.text = grammars[i]});
+            }
             if (step % 20 == 0)
                 pair_reset(pair);
         }
@@ -244,12 +248,25 @@ Test(grammar, a_lazy_one_starts_at_its_trigger)
     pair_free(clone);
 
     pair_reset(pair);
-    cr_assert_eq(pair_feed(pair, TOKENS(SMALL_CALL, '>', SMALL_EOS)), SMALL_VOCAB);
+    cr_assert_eq(pair_feed(pair, TOKENS(SMALL_CALL, '>')), SMALL_VOCAB);
     cr_assert_eq(pair_feed(pair, TOKENS(SMALL_CALLS)), 1);
     pair_reset(pair);
     cr_assert_eq(pair_feed(pair, TOKENS('a', '.', 'b', '{')), 4);
     pair_free(pair);
     cr_assert_eq(log_count(log, ""), 0);
+}
+
+Test(grammar, the_end_of_an_output_frees_its_constraint_and_drafts_may_follow)
+{
+    struct pair pair = pair_open((struct grammar_source){.text = "root ::= \"x\" \"y\"?"});
+    cr_assert_eq(pair_feed(pair, TOKENS('x', SMALL_END_OF_TURN)), 3);
+    char *status;
+    cr_assert_eq(lpsd_describe(lpsd, &status), LPSD_OK);
+    cr_assert_not_null(strstr(status, "\"constraints\":0"), "%s", status);
+    free(status);
+    pair_reset(pair);
+    cr_assert_eq(pair_feed(pair, TOKENS('x', 'y')), 2);
+    pair_free(pair);
 }
 
 Test(grammar, llama_cpp_takes_over_in_the_middle_when_lpsd_fails)

@@ -33,14 +33,20 @@ void grammar_configure(lpsd_sampler *lpsd)
     grammar_lpsd = lpsd;
 }
 
-/* Leaves the grammar to llama.cpp for good, unless `why` is NULL. */
+/* Leaves the grammar to llama.cpp for good. */
+static void grammar_release(struct grammar *self)
+{
+    lpsd_constraint_close(self->constraint);
+    self->constraint = NULL;
+}
+
+/* Does that and logs why, unless `why` is NULL. */
 static void grammar_give_up(struct grammar *self, const char *why)
 {
     if (!why)
         return;
     report_stock_grammar(why);
-    lpsd_constraint_close(self->constraint);
-    self->constraint = NULL;
+    grammar_release(self);
 }
 
 static const char *failure_of(lpsd_code code)
@@ -84,9 +90,12 @@ static const char *on_name(const struct llama_sampler *sampler)
 static void on_accept(struct llama_sampler *sampler, llama_token token)
 {
     struct grammar *self = sampler->ctx;
-    /* The end of a generation does not move llama.cpp's grammar, and drafts may follow it. */
-    if (self->constraint && !self->waiting && llama_vocab_is_eog(self->vocab, token))
+    /* A slot keeps its sampler until its next request, and another server can have the compiled
+     * grammar only once this one has let go of it. */
+    if (self->constraint && llama_vocab_is_eog(self->vocab, token)) {
+        grammar_release(self);
         return;
+    }
     bool noted = self->constraint && bytes_append(&self->accepted, &token, sizeof token);
     if (self->constraint)
         grammar_give_up(self, noted ? grammar_advance(self, token) : "out of memory");

@@ -1,9 +1,11 @@
 """usage: compare_server.py PROBE [speed] [seeds]
 
 Starts llama-server three times, stock, with lpsd embedded and with the daemon, and takes turns.
+lpsd enforces the schema in the last two, unless LPSD_GRAMMAR is 0.
 """
 
 import contextlib
+import os
 import statistics
 import sys
 import tempfile
@@ -19,18 +21,22 @@ ROUNDS, STEPS = 2, 8
 SEEDED_REQUESTS, SEEDED_TOKENS = 8, 64
 TOP_P = {"top_k": 0, "min_p": 0, "top_p": 0.9}
 RARER = {"repeat_penalty": 1.1, "dry_multiplier": 0.8, "xtc_probability": 0.5}
+TEXT = {"type": "string", "minLength": 200}
+SCHEMA = {"json_schema": {"type": "object", "properties": {"text": TEXT}, "required": ["text"]}}
 CASES: list[tuple[str, int, dict[str, Any]]] = [
     ("defaults", 1, {}),
     ("penalty, DRY, XTC", 1, RARER),
     ("top-p 0.9", 1, TOP_P),
     ("top-p 0.9", 32, TOP_P),
+    ("JSON schema", 1, SCHEMA),
+    ("JSON schema", 32, SCHEMA),
 ]
 SUBJECTS = "river", "king", "engine", "garden", "storm", "letter", "market", "doctor"
 PROMPTS = [f"{word} {subject}" for word in ("The", "A", "My", "That") for subject in SUBJECTS]
 
 
 def report_speed(servers: dict[str, Any], folder: Path) -> None:
-    print("chain              batch  sampler   us a token  tokens/s")
+    print("chain              batch  sampler   median us   mean us  tokens/s")
     for chain, batch, settings in CASES:
         seconds = dict.fromkeys(servers, 0.0)
         for name in servers:
@@ -42,7 +48,8 @@ def report_speed(servers: dict[str, Any], folder: Path) -> None:
         for name in servers:
             times = list(map(int, (folder / name).read_text().split()))
             step, rate = statistics.median(times) / 1e3, len(times) / seconds[name]
-            print(f"{chain:19}{batch:5}  {name:9}{step:11.0f}{rate:10.1f}")
+            mean = statistics.mean(times) / 1e3
+            print(f"{chain:19}{batch:5}  {name:9}{step:10.0f}{mean:10.0f}{rate:10.1f}")
 
 
 def repeats(server: Any) -> int:
@@ -63,7 +70,8 @@ def main(probe: str, *parts: str) -> None:
         servers = {}
         for name, sampler in {"stock": None, "embedded": "embedded", "daemon": daemon}.items():
             (folder / name).touch()
-            env = {"STEP_TIMES": str(folder / name)}
+            switch = os.environ.get("LPSD_GRAMMAR", "1")
+            env = {"STEP_TIMES": str(folder / name), "LPSD_GRAMMAR": switch}
             servers[name] = stack.enter_context(
                 llama_server(
                     sampler, "--no-cache-prompt", slots=32, ubatch=512, preload=[probe], env=env

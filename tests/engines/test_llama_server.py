@@ -199,7 +199,7 @@ def test_the_server_outlives_its_daemon(start_daemon):
 ON = {"LPSD_GRAMMAR": "1"}
 STRICT = SCHEMA | {"additionalProperties": False}
 WORD, PATTERN = 1, 2  # kinds of trigger
-# llama.cpp derives the tools' grammar from the template. A bias makes gpt2 write its one-token mark.
+# llama.cpp derives the tools' grammar from the template. A bias makes gpt2 write its mark.
 TEMPLATE = """{% for m in messages %}{{ m.role }}: {{ m.content or "" }}\
 {% for c in m.tool_calls or [] %}@@{"name": "{{ c.function.name }}", \
 "arguments": {{ c.function.arguments | tojson }}}$${% endfor %};
@@ -284,7 +284,7 @@ def test_response_formats_and_tool_calls(switched_on, switched_off):
             one.post("/v1/chat/completions", max_tokens=80, **settings)["choices"]
             for one in (switched_on, switched_off)
         ]
-        for choice in sum(answers, []):
+        for choice in answers[0] + answers[1]:
             for call in choice["message"].get("tool_calls", []):
                 del call["id"]
         assert answers[0] == answers[1]
@@ -294,11 +294,10 @@ def test_response_formats_and_tool_calls(switched_on, switched_off):
     first, second = chat(response_format=wanted, n=2)
     assert first == second and json.loads(first["content"]) in ({"n": 1}, {"n": 2})
     tools = [{"type": "function", "function": {"name": "pick", "parameters": STRICT}}]
+    # The mark comes first, and its call ends as soon as it may. 50256 ends the text.
+    one_call = {"logit_bias": {"@@": 100, "}}": 60, "$$": 60, "50256": 80}, "presence_penalty": 50}
     for choice in "auto", "required":
-        bias = {"@@": 100, "50256": 100}
-        [message] = chat(
-            tools=tools, tool_choice=choice, parallel_tool_calls=False, logit_bias=bias
-        )
+        [message] = chat(tools=tools, tool_choice=choice, **one_call)
         [call] = (call["function"] for call in message["tool_calls"])
         assert call["name"] == "pick" and json.loads(call["arguments"]) in ({"n": 1}, {"n": 2})
 

@@ -119,7 +119,7 @@ const char *triggers_find(const struct triggers *triggers, const struct llama_vo
     for (size_t before = 0; first > 0 && before < triggers->words.size;)
         before += piece_size(vocab, tokens[--first]);
     struct bytes text = {0};
-    const char *why = NULL;
+    const char *why = bytes_reserve(&text, 0) ? NULL : NO_MEMORY;
     for (size_t i = first; !why && i < count; i++)
         why = piece_append(&text, vocab, tokens[i]) ? NULL : NO_MEMORY;
     size_t from = why ? SIZE_MAX : words_find(&triggers->words, &text);

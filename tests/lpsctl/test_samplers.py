@@ -104,8 +104,10 @@ def test_the_state_goes_from_step_to_step():
 
 
 def test_sample_scores_named_ids_and_takes_an_error_token():
-    scores = [row["scores"] for row in run("sample", token_ids=[3, 5])["rows"]]
-    assert scores == [row["tokens"] for row in run("score", token_ids=[3, 5])["rows"]]
+    for ids in ([3, 5], [3, -1, 5]):
+        scores = [row["scores"] for row in run("sample", token_ids=ids)["rows"]]
+        assert [score["token"] for score in scores[0]] == ids
+        assert scores == [row["tokens"] for row in run("score", token_ids=ids)["rows"]]
     done = ctl.run(
         "sample",
         "-",

@@ -44,11 +44,9 @@ static struct scored top_at(const struct ctl_job *job, uint32_t output, uint32_t
                            float_at(&job->batch.top_logprobs, output, col)};
 }
 
-/* One of the ids that sample scores beside its draw. Its id is -1 past the last. */
+/* One of the ids that sample scores beside its draw. */
 static struct scored named_at(const struct ctl_job *job, uint32_t output, uint32_t col)
 {
-    if (col >= job->batch.token_ranks.cols)
-        return (struct scored){.id = -1};
     return (struct scored){array_integer(&job->batch.token_ids, output, col, 0),
                            array_integer(&job->batch.token_ranks, output, col, 0),
                            float_at(&job->batch.token_logprobs, output, col)};
@@ -66,10 +64,11 @@ static uint32_t kept_at(const struct ctl_job *job, uint32_t output, uint32_t pos
     return count < room ? (uint32_t)count : room;
 }
 
-static uint32_t token_count(const struct ctl_job *job, uint32_t output)
+/* How many ids an output has before its padding. */
+static uint32_t id_count(const lpsd_array *ids, uint32_t output)
 {
-    uint32_t count = job_ids(job)->cols;
-    while (count > 0 && array_integer(job_ids(job), output, count - 1, 0) < 0)
+    uint32_t count = ids->cols;
+    while (count > 0 && array_integer(ids, output, count - 1, 0) < 0)
         count--;
     return count;
 }
@@ -115,10 +114,10 @@ static void extras_json(const struct ctl_job *job, struct json *json, uint32_t o
 {
     if (job->batch.token_ranks.place) {
         json_open(json, "scores", '[');
-        struct scored token;
-        for (uint32_t col = 0; (token = named_at(job, output, col)).id >= 0; col++) {
+        for (uint32_t col = 0, count = id_count(&job->batch.token_ids, output); col < count;
+             col++) {
             json_open(json, NULL, '{');
-            scored_json(job, json, token);
+            scored_json(job, json, named_at(job, output, col));
             json_close(json, '}');
         }
         json_close(json, ']');
@@ -148,7 +147,7 @@ static void output_json(const struct ctl_job *job, struct json *json, lpsd_op op
         scored_json(job, json, token_at(job, output, 0));
     } else {
         json_open(json, "tokens", '[');
-        for (uint32_t col = 0, count = token_count(job, output); col < count; col++) {
+        for (uint32_t col = 0, count = id_count(job_ids(job), output); col < count; col++) {
             json_open(json, NULL, '{');
             scored_json(job, json, token_at(job, output, col));
             if (op == LPSD_OP_VERIFY)
@@ -219,10 +218,10 @@ static void position_text(const struct ctl_job *job, struct table *table, uint32
 
 static void extras_text(const struct ctl_job *job, struct table *table, uint32_t output)
 {
-    struct scored token;
-    for (uint32_t col = 0; (token = named_at(job, output, col)).id >= 0; col++) {
+    uint32_t named = job->batch.token_ranks.place ? id_count(&job->batch.token_ids, output) : 0;
+    for (uint32_t col = 0; col < named; col++) {
         table_skip(table, 1);
-        scored_text(job, table, token, "scored");
+        scored_text(job, table, named_at(job, output, col), "scored");
     }
     const lpsd_array *state = &job->batch.next_state;
     if (state->place)
@@ -239,7 +238,7 @@ static void output_text(const struct ctl_job *job, struct table *table, lpsd_op 
                     lpsd_status_name(job_status(job, output)));
         return;
     }
-    for (uint32_t col = 0, count = token_count(job, output); col < count; col++) {
+    for (uint32_t col = 0, count = id_count(job_ids(job), output); col < count; col++) {
         const char *note = "";
         if (op == LPSD_OP_VERIFY)
             note = col < array_integer(&job->batch.accepted, output, 0, 0) ? "accepted" : "drawn";

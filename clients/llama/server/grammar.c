@@ -55,7 +55,7 @@ static const char *failure_of(lpsd_code code)
 }
 
 /* For a token that its grammar forbids, llama.cpp throws a C++ exception through this file, so that
- * the client gets a stock server's error. A caller must hold nothing that it has yet to release. */
+ * the server reacts as a stock one does. A caller must hold nothing that it has yet to release. */
 static struct llama_sampler *stock_catch_up(struct grammar *self)
 {
     size_t count = bytes_tokens(&self->accepted);

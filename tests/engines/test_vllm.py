@@ -149,6 +149,13 @@ def test_extra_samplers_come_through_vllm_xargs(servers, name):
     assert "lpsd drops" not in servers[name].log()
 
 
+@each("embedded", "daemon")
+def test_the_log_says_what_lpsd_does(servers, name):
+    servers[name].complete(PROMPT, max_tokens=1)
+    assert re.search(f"INFO .* lpsd samples for vLLM: {name}", servers[name].log())
+    assert ("lpsd computes the masks" in servers[name].log()) == (name == "daemon")
+
+
 @pytest.mark.servers("stock")
 def test_the_plugin_does_nothing_unless_asked(servers):
     with pytest.raises(AssertionError, match="At index"):

@@ -56,9 +56,8 @@ def hook_workers() -> None:
 
     VLLM.require_names(WorkerWrapperBase, "init_device")
     init_device = WorkerWrapperBase.init_device
-    log.handlers = list(logging.getLogger("vllm").handlers)
-    log.setLevel(logging.getLogger("vllm").getEffectiveLevel())
-    log.propagate = not log.handlers
+    # vLLM gives its logger handlers and a level only after it has loaded the plugins.
+    log.parent = logging.getLogger("vllm")
 
     # The runner exists from here on. Naming its class sooner would import it in the front end too.
     @functools.wraps(init_device)

@@ -89,3 +89,9 @@ def test_bad_sources_are_refused_with_the_cause(tmp_path):
     ):
         with pytest.raises(lpsd.Error, match=message):
             call()
+
+
+def test_a_tokenizers_text_in_place_of_its_path_gets_a_short_refusal():
+    with pytest.raises(lpsd.InvalidArgument, match="File name too long") as refused:
+        lpsd.embedded().tokenizer(json.dumps({"vocab": list(range(10_000))}), eos=0)
+    assert len(str(refused.value)) < 500

@@ -136,7 +136,10 @@ def _tokenizer_json(source: Any) -> bytes:
             with open(_tokenizer_file(path) if path.is_dir() else path, "rb") as file:
                 return file.read(_native.MAX_TOKENIZER_BYTES + 1)  # the library refuses the excess
         except (OSError, ValueError) as error:
-            raise refusal("path", str(path), f"a readable tokenizer.json ({error})") from None
+            # A "path" that is a file's whole text would otherwise fill the message.
+            raise refusal(
+                "path", str(path), f"a readable tokenizer.json ({error!s:.300})"
+            ) from None
     if isinstance(source, bytes):
         return source
     backend = getattr(source, "backend_tokenizer", source)

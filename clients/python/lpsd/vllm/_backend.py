@@ -17,7 +17,7 @@ from vllm.v1.structured_output.utils import grammar_is_likely_lark
 import lpsd
 
 from .. import _fallback
-from .._constraints import DEFAULT_WHITESPACE
+from .._grammars import DEFAULT_WHITESPACE
 from .._serving.engine import log, open_sampler
 from ._grammar import Grammar
 

@@ -35,9 +35,10 @@ class Guest:
         shutil.copy(os.environ["RELEASE_PACKAGE"], files / "release.deb")
         shutil.copy(os.environ["CLIENT"], files / "client")
         shutil.copy(HERE / "probe.sh", files)
-        self.console = stack.enter_context(tempfile.TemporaryFile("w+"))
+        self.console = files / "console.log"
         command = [HERE / "boot.sh", os.environ["GUEST_ROOT"], files]
-        self.process = subprocess.Popen(command, stdout=self.console, stderr=self.console)
+        with self.console.open("w") as console:
+            self.process = subprocess.Popen(command, stdout=console, stderr=console)
         stack.callback(self.process.wait, 2 * PATIENCE_S)
         stack.callback(self.process.terminate)
         wait_until(self._has_booted, "the guest to boot")
@@ -46,9 +47,7 @@ class Guest:
         self.write("/etc/apt/apt.conf.d/yes", "APT::Get::Assume-Yes true;\n")
 
     def _has_booted(self):
-        if self.process.poll() is not None:
-            self.console.seek(0)
-            raise AssertionError(f"the guest did not boot:\n{self.console.read()}")
+        assert self.process.poll() is None, f"the guest did not boot:\n{self.console.read_text()}"
         self.init = self.process.pid
         while children := Path(f"/proc/{self.init}/task/{self.init}/children").read_text().split():
             self.init = children[0]

@@ -49,11 +49,12 @@ class Guest:
     def _has_booted(self):
         assert self.process.poll() is None, f"the guest did not boot:\n{self.console.read_text()}"
         self.init = self.process.pid
-        while children := Path(f"/proc/{self.init}/task/{self.init}/children").read_text().split():
-            self.init = children[0]
-            with contextlib.suppress(OSError):
-                if Path(f"/proc/{self.init}/comm").read_text() == "systemd\n":
-                    return Path(f"/proc/{self.init}/root/run/dbus/system_bus_socket").exists()
+        # The guest's systemd is the end of a chain of only children, with brief helpers on the way.
+        with contextlib.suppress(OSError, IndexError):
+            while Path(f"/proc/{self.init}/comm").read_text() != "systemd\n":
+                children = Path(f"/proc/{self.init}/task/{self.init}/children")
+                self.init = children.read_text().split()[0]
+            return Path(f"/proc/{self.init}/root/run/dbus/system_bus_socket").exists()
         return False
 
     def start(self, script, user="root"):
@@ -82,8 +83,8 @@ class Guest:
 
     def override(self, unit, text):
         """`systemctl edit` insists on a terminal, which `script` gives it."""
-        self.write("/run/edited", text)
-        self.run(f"SYSTEMD_EDITOR='cp /run/edited' script -qec 'systemctl edit {unit}' /dev/null")
+        self.write("/run/editor", f"cat >\"${{@: -1}}\" <<'END'\n{text}END\n")
+        self.run(f"SYSTEMD_EDITOR='bash /run/editor' script -qec 'systemctl edit {unit}' /dev/null")
 
     def show(self, name, unit="lpsd.service"):
         return self.run(f"systemctl show --value --property {name} {unit}")

@@ -22,7 +22,7 @@ run_lane() {
         elif reason=$(grep -a -m 1 '^skipped: ' "$lane.log"); then
             result=skipped reason="  (${reason#skipped: })"
         fi
-        printf '  %-24s %-7s %4d s%s\n' "$target" "$result" $((SECONDS - start)) "$reason" >>"$lane"
+        printf '  %-26s %-7s %4d s%s\n' "$target" "$result" $((SECONDS - start)) "$reason" >>"$lane"
     done
 }
 

@@ -3,8 +3,9 @@
 
 # Each entry is a target, with what it needs beyond the build: packages of scripts/packages.txt, and
 # llguidance, the grammar engine.
+SYSTEM_PYTESTS := pytest-python pytest-lpsctl pytest-grammar
 CHECKS := run-daemon-threads run-client-threads test-client-surface run-proto run-kernels run-daemon \
-	run-supervisor run-client run-lpsctl-units system-pytest
+	run-supervisor run-client run-lpsctl-units $(SYSTEM_PYTESTS)
 NEEDS_run-client-threads := llguidance
 NEEDS_test-client-surface := g++
 NEEDS_run-proto := libcriterion-dev
@@ -13,7 +14,9 @@ NEEDS_run-daemon := libcriterion-dev
 NEEDS_run-supervisor := libcriterion-dev
 NEEDS_run-client := libcriterion-dev llguidance
 NEEDS_run-lpsctl-units := libcriterion-dev
-NEEDS_system-pytest := python3-dev python3-numpy python3-pytest
+NEEDS_pytest-python := python3-dev python3-numpy python3-pytest python3-typing-extensions
+NEEDS_pytest-lpsctl := $(NEEDS_pytest-python)
+NEEDS_pytest-grammar := $(NEEDS_pytest-python) python3-tokenizers llguidance
 
 # The engine that is named, or that `make engine` left, or that PYTHON has.
 FOUND_ENGINE = $(or $(LPSD_LLGUIDANCE),$(realpath $(GRAMMAR_ENGINE)),$(shell $(PYTHON) -c \
@@ -25,7 +28,7 @@ lacking = $(strip $(shell PYTHON='$(PYTHON)' CC='$(CC)' scripts/setup.sh --list 
 check_make = $(if $(FOUND_ENGINE),LPSD_LLGUIDANCE='$(FOUND_ENGINE)') $(SUBMAKE) --silent \
 	GRAMMAR_ENGINE= VENV_READY=
 
-.PHONY: check $(CHECKS:%=check-%) system-pytest
+.PHONY: check $(CHECKS:%=check-%) $(SYSTEM_PYTESTS)
 check: all ## run the tests that the system's packages allow, offline, and name the rest
 	+@SUITE_MAKE='$(SUBMAKE) --silent' scripts/run-suites.sh $(CHECKS:%=check-%)
 
@@ -33,6 +36,6 @@ $(CHECKS:%=check-%): check-%:
 	+@lacking='$(call lacking,$(NEEDS_$*))'; \
 		if [ -n "$$lacking" ]; then echo "skipped: needs $$lacking"; else $(check_make) $*; fi
 
-system-pytest: $(PYTHON_PACKAGE) $(LIBLPSD_SDK) $(FAULTY_LPSCTL)
-	@$(PYTHON_ENV) $(PYTHON) -m pytest -o pythonpath='python conformance check' -p skip_absent \
-		$(PYTHON_QUICK) tests/lpsctl tests/grammar $(PYTEST_FLAGS)
+$(SYSTEM_PYTESTS): pytest-%: $(PYTHON_PACKAGE) $(LIBLPSD_SDK) lpsctl-programs
+	@PYTHONPATH='$(abspath $(OUT)/python):$(abspath tests/check)' $(PYTHON) -m pytest -p skip_absent \
+		tests/$* --ignore tests/python/slow $(PYTEST_FLAGS)

@@ -25,4 +25,5 @@ def pytest_make_collect_report():
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(call):
-    skip_if_absent((yield).get_result(), str(call.excinfo.value) if call.excinfo else "")
+    report = (yield).get_result()
+    skip_if_absent(report, f"{call.excinfo and call.excinfo.value}\n{report.capstderr}")

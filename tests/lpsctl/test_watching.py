@@ -153,6 +153,7 @@ def test_doctor_on_permissions(start_daemon):
 
 
 def test_doctor_on_the_optional_parts(start_daemon, daemon, tmp_path):
+    pytest.importorskip("llguidance")
     findings = ctl.answer("doctor", "--socket", daemon.socket)
     assert [finding["verdict"] for finding in findings.values()] == ["ok", "ok", "absent", "ok"]
     assert "--backend cpu" in findings["gpu"]["detail"]

@@ -1,5 +1,4 @@
-/* The tokenizer from llama.cpp's vocabulary, and the server's grammar sampler beside llama.cpp's.
- */
+/* The tokenizer from llama.cpp's vocabulary, and lpsd's grammar sampler beside llama.cpp's. */
 #include "clients/llama/server/grammar.h"
 #include "lpsd_llama.h"
 #include "tests/llama/model.h"
@@ -145,7 +144,10 @@ static struct pair pair_open_lazy(void)
 
 static struct pair pair_clone(struct pair pair)
 {
-    return (struct pair){llama_sampler_clone(pair.ours), llama_sampler_clone(pair.theirs)};
+    struct pair clone = {llama_sampler_clone(pair.ours), llama_sampler_clone(pair.theirs)};
+    /* Later builds restore a sampler from its clone, and require that they are of one kind. */
+    cr_assert_eq(clone.ours->iface, pair.ours->iface);
+    return clone;
 }
 
 static void pair_reset(struct pair pair)
@@ -204,7 +206,7 @@ Test(grammar, masks_equal_llama_cpps_through_clones_and_resets)
     static const char *const grammars[] = {
         "root ::= \"<s>[CALLS]\" (\" <call>{\" | \"<think>\" | \"ab\")+ # <no token>",
         "root ::= \"\\\"<\" [^\"\\]<]{0,6} \"\\\"\" | \"(\" root \")\" | [à-ÿ]+",
-        "root ::= .{3} | \"\"",
+        "root ::= .{3} | \"\" | \"[^][]\" [\\[] [[\\]] # []",
     };
     FILE *log = log_capture();
     unsigned seed = 1;
@@ -234,6 +236,19 @@ Test(grammar, masks_equal_llama_cpps_through_clones_and_resets)
     cr_assert_eq(log_count(log, ""), 0);
 }
 
+Test(grammar, a_negated_class_allows_a_first_byte_that_llama_cpp_forbids)
+{
+    struct pair pair = pair_open((struct grammar_source){.text = "root ::= [^é]"});
+    cr_assert(allows(pair.ours, 0xc3) && !allows(pair.theirs, 0xc3));
+    llama_sampler_accept(pair.ours, 0xc3);
+    cr_assert(allows(pair.ours, 0xa8) && !allows(pair.ours, 0xa9));
+    /* llama.cpp can still take over after that byte. */
+    test_daemon_end(&server, SIGKILL);
+    llama_sampler_accept(pair.ours, 0xa8);
+    cr_assert(allows(pair.ours, SMALL_EOS) && !allows(pair.ours, 'a'));
+    pair_free(pair);
+}
+
 Test(grammar, a_lazy_one_starts_at_its_trigger)
 {
     FILE *log = log_capture();
@@ -259,7 +274,12 @@ Test(grammar, a_lazy_one_starts_at_its_trigger)
 Test(grammar, the_end_of_an_output_frees_its_constraint_and_drafts_may_follow)
 {
     struct pair pair = pair_open((struct grammar_source){.text = "root ::= \"x\" \"y\"?"});
-    cr_assert_eq(pair_feed(pair, TOKENS('x', SMALL_END_OF_TURN)), 3);
+    cr_assert_eq(pair_feed(pair, TOKENS('x')), 3);
+    llama_sampler_accept(pair.ours, SMALL_END_OF_TURN);
+    struct pair clone = pair_clone(pair);
+    cr_assert_eq(pair_feed(clone, TOKENS('y')), 2);
+    pair_free(clone);
+    cr_assert_eq(pair_feed(pair, TOKENS('y')), 2);
     char *status;
     cr_assert_eq(lpsd_describe(lpsd, &status), LPSD_OK);
     cr_assert_not_null(strstr(status, "\"constraints\":0"), "%s", status);
@@ -306,6 +326,8 @@ Test(grammar, what_lpsd_cannot_say_exactly_stays_in_llama_cpp)
         const char *reason;
     } cases[] = {
         {{.text = "root ::= [\\]] | <[97]> \"x\" | \"ay\""}, "it names a token"},
+        {{.text = "root ::= \"a\" [^] \"b\""}, "an empty class"},
+        {{.text = "root ::= \"a\" [] \"b\" | \"ac\""}, "an empty class"},
         {{.text = "root ::= \"a\"\nother ::= \"b\"", .root = "other"}, "not named root"},
         {{.text = "root ::= \"a\" | \"\\uD800\""}, "a surrogate"},
         {{NULL, CALL, NULL, true, (const char *[]){"<call>", "a.b"}, 2, NULL, 0}, "is a regex"},

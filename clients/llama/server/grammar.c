@@ -12,8 +12,7 @@ struct grammar {
     const struct llama_vocab *vocab;
     struct llama_sampler *stock;
     lpsd_constraint *constraint; /* NULL once `stock` has taken over */
-    /* Until then `stock` stays at its start, and costs nothing. These tokens bring it up to date.
-     */
+    /* The tokens that `stock` lacks. It gets none, and so costs nothing, until it takes over. */
     struct bytes accepted;
     struct triggers triggers;
     bool lazy;
@@ -65,12 +64,9 @@ static struct llama_sampler *stock_catch_up(struct grammar *self)
     return self->stock;
 }
 
-/* Commits the newest accepted token. lpsd then computes the next mask while the model runs. */
-static const char *grammar_advance(struct grammar *self, llama_token token)
+/* Starts the constraint if the last accepted token completes a trigger. */
+static const char *grammar_await(struct grammar *self)
 {
-    self->has_mask = false;
-    if (!self->waiting)
-        return failure_of(lpsd_constraint_commit(self->constraint, (const uint32_t *)&token, 1));
     struct bytes start = {0};
     const char *why = triggers_find(&self->triggers, self->vocab, &self->accepted, &start);
     self->waiting = start.size == 0;
@@ -78,6 +74,20 @@ static const char *grammar_advance(struct grammar *self, llama_token token)
         why =
             failure_of(lpsd_constraint_commit(self->constraint, start.data, bytes_tokens(&start)));
     bytes_free(&start);
+    return why;
+}
+
+/* Accepts the token, or says why not. lpsd then computes the next mask while the model runs. */
+static const char *grammar_advance(struct grammar *self, llama_token token)
+{
+    self->has_mask = false;
+    if (!bytes_append(&self->accepted, &token, sizeof token))
+        return "out of memory";
+    const char *why =
+        self->waiting ? grammar_await(self)
+                      : failure_of(lpsd_constraint_commit(self->constraint, (uint32_t *)&token, 1));
+    if (why)
+        self->accepted.size -= sizeof token;
     return why;
 }
 
@@ -96,13 +106,10 @@ static void on_accept(struct llama_sampler *sampler, llama_token token)
         grammar_release(self);
         return;
     }
-    bool noted = self->constraint && bytes_append(&self->accepted, &token, sizeof token);
     if (self->constraint)
-        grammar_give_up(self, noted ? grammar_advance(self, token) : "out of memory");
+        grammar_give_up(self, grammar_advance(self, token));
     if (!self->constraint)
-        stock_catch_up(self);
-    if (!noted)
-        llama_sampler_accept(self->stock, token);
+        llama_sampler_accept(stock_catch_up(self), token);
 }
 
 static void on_apply(struct llama_sampler *sampler, llama_token_data_array *candidates)
@@ -161,20 +168,21 @@ static void grammar_free(struct grammar *self)
     free(self);
 }
 
+/* The clone keeps this interface even once llama.cpp has taken over, because llama_sampler_copy,
+ * in later builds, moves a clone's context into a sampler of the original's kind. */
 static struct llama_sampler *on_clone(const struct llama_sampler *sampler)
 {
     struct grammar *self = sampler->ctx;
-    struct grammar *copy = self->constraint ? grammar_new(self->vocab, self->lazy) : NULL;
-    if (copy && bytes_append(&copy->accepted, self->accepted.data, self->accepted.size) &&
-        !triggers_copy(&copy->triggers, &self->triggers))
-        grammar_give_up(self,
-                        failure_of(lpsd_constraint_fork(self->constraint, &copy->constraint)));
-    else if (self->constraint)
-        grammar_give_up(self, "out of memory");
-    if (!copy || !copy->constraint) {
+    struct grammar *copy = grammar_new(self->vocab, self->lazy);
+    if (!copy || !bytes_append(&copy->accepted, self->accepted.data, self->accepted.size) ||
+        triggers_copy(&copy->triggers, &self->triggers)) {
         grammar_free(copy);
+        grammar_give_up(self, "out of memory");
         return llama_sampler_clone(stock_catch_up(self));
     }
+    if (self->constraint)
+        grammar_give_up(self,
+                        failure_of(lpsd_constraint_fork(self->constraint, &copy->constraint)));
     copy->waiting = self->waiting;
     copy->stock = llama_sampler_clone(self->stock);
     return llama_sampler_init(&interface, copy);
@@ -194,28 +202,33 @@ static struct llama_sampler_i interface = {
     .free = on_free,
 };
 
-/* Whether valid GBNF has a `<` outside its strings, classes and comments. */
-static bool gbnf_names_tokens(const char *text)
+/* What lpsd would read otherwise than llama.cpp does in this valid GBNF, or NULL. */
+static const char *gbnf_difference(const char *text)
 {
-    while (*(text += strcspn(text, "<\"[#")) && *text != '<') {
+    while (*(text += strcspn(text, "<\"[#"))) {
+        /* Where a token fits a name and some text, llama.cpp follows both, and lpsd the name. */
+        if (*text == '<')
+            return "it names a token";
+        /* llama.cpp skips [] and [^], where lpsd reads no character and any character. */
+        if (*text == '[' && text[1 + (text[1] == '^')] == ']')
+            return "it has an empty class";
         const char *ends = *text == '"' ? "\"" : *text == '[' ? "]" : "\r\n";
         bool escapes = *text != '#';
         for (text++; *text && !strchr(ends, *text); text++)
             text += escapes && *text == '\\' && text[1];
         text += *text != '\0';
     }
-    return *text == '<';
+    return NULL;
 }
 
 static const char *grammar_open(struct grammar *self, const struct grammar_source *source)
 {
     if (strcmp(source->root, "root") != 0)
         return "its first rule is not named root";
-    /* Where a token fits both its name and some text, llama.cpp follows both, and lpsd the name. */
-    if (gbnf_names_tokens(source->text))
-        return "it names a token";
-    const char *why = triggers_read(&self->triggers, source->patterns, source->pattern_count,
-                                    source->tokens, source->token_count);
+    const char *why = gbnf_difference(source->text);
+    if (!why)
+        why = triggers_read(&self->triggers, source->patterns, source->pattern_count,
+                            source->tokens, source->token_count);
     return why ? why
                : vocabulary_constrain(grammar_lpsd, source->vocab, source->text, &self->constraint);
 }

@@ -71,8 +71,7 @@ static llama_token byte_token(const struct llama_vocab *vocab, char byte)
     return LLAMA_TOKEN_NULL;
 }
 
-/* The offset of a word in the text, or SIZE_MAX. As in llama.cpp, the first word in the list wins.
- */
+/* The offset of a word in the text, or SIZE_MAX. As in llama.cpp, the first listed word wins. */
 static size_t words_find(const struct bytes *words, const struct bytes *text)
 {
     for (size_t at = 0; at < words->size;) {

@@ -65,7 +65,10 @@ library() {
     put_all 644 "$INCLUDEDIR" include/lpsd.h include/lpsd_batch.h
     put_edited clients/lib/lpsd.pc.in "$LIBDIR/pkgconfig/lpsd.pc" @VERSION@ "$VERSION" \
         @PREFIX@ "$PREFIX" @LIBDIR@ "$LIBDIR" @INCLUDEDIR@ "$INCLUDEDIR"
-    put_all 644 "$share/lpsd/llama" clients/llama/*.[ch]
+    # Programs copy the adapter as two files, so its parts are joined.
+    put_all 644 "$share/lpsd/llama" clients/llama/lpsd_llama.h
+    put 644 <(grep -hv --exclude=lpsd_llama.c '^#include "lpsd_adapter.h"' \
+        clients/llama/{lpsd_adapter.h,*.c}) "$share/lpsd/llama/lpsd_llama.c"
 }
 
 units() {

@@ -9,8 +9,8 @@
  * Tokens accepted before the first draw are the prompt: they count for the penalties only. Later
  * ones are output, and advance the random stream and the constraint too.
  *
- * llama.h changes between builds, so compile lpsd_llama.c with your program. It includes the
- * other files of its folder. */
+ * llama.h changes between builds, so compile lpsd_llama.c with your program. In a checkout it
+ * includes the other files of its folder; the installed one stands alone. */
 #ifndef LPSD_LLAMA_H
 #define LPSD_LLAMA_H
 

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import checks
 import openai
@@ -321,6 +322,7 @@ def test_drafts_under_a_grammar_and_what_stays_in_llama_cpp(stock):
     left = [
         LAZY | {"grammar_triggers": [{"type": PATTERN, "value": "he m[a-z]t"}]},
         {"grammar": "root ::= <[257]> [0-9]{2}"},
+        {"grammar": 'root ::= "a" [^] "b"'},
     ]
     with llama_server("embedded", *DRAFTS, "--spec-draft-n-max", 2, slots=1, env=ON) as server:
         drafted = accepted = 0
@@ -334,6 +336,7 @@ def test_drafts_under_a_grammar_and_what_stays_in_llama_cpp(stock):
         assert left_to_llama_cpp(server) == [
             "a trigger is a regex, not a word or a token",
             "it names a token",
+            "it has an empty class",
         ]
 
 
@@ -379,6 +382,43 @@ def refusal(**options):
 
 def compile_c(folder, source, *flags):
     subprocess.run(["cc", "-xc", "-", *flags], input=source, text=True, cwd=folder, check=True)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("prefix")
+    subprocess.run(["make", "--assume-old=all", "install", f"PREFIX={prefix}"], check=True)
+    return prefix
+
+
+def test_the_installed_library_enforces_grammars_before_and_after_a_sleep(installed):
+    settings, output = GRAMMARS["gbnf"]
+    env = ON | {"LD_PRELOAD": "liblpsd-llama.so", "LD_LIBRARY_PATH": str(installed / "lib")}
+    with llama_server("embedded", "--sleep-idle-seconds", 1, slots=1, env=env) as server:
+
+        def is_asleep():
+            return server.client.get(f"{server.url}/props", cast_to=object)["is_sleeping"]
+
+        for _ in range(2):
+            assert re.fullmatch(output, generate(server, prompt="A", **settings)["content"])
+            wait_until(is_asleep, "the server to free its model")
+        assert not left_to_llama_cpp(server) and "lpsd: masked" in stop(server)
+
+
+def test_the_installed_adapter_is_two_files_that_build_by_the_first_releases_command(installed):
+    folder = installed / "share/lpsd/llama"
+    assert sorted(os.listdir(folder)) == ["lpsd_llama.c", "lpsd_llama.h"]
+    source = """#include "lpsd_llama.h"
+        int main(void) { return lpsd_llama_tokenizer(0, 0, 0, 0) != LPSD_INVALID_ARGUMENT; }"""
+    config = ["pkg-config", "--cflags", "--libs", installed / "lib/pkgconfig/lpsd.pc"]
+    lpsd = subprocess.check_output(config, text=True).split()
+    peers = Path(os.environ["LLAMA_SERVER"]).parents[1]
+    llama = ["-idirafter", peers / "include", peers / "lib/libllama.so"]
+    paths = f"-Wl,-rpath,{installed}/lib:{peers}/lib"
+    compile_c(
+        installed, source, folder / "lpsd_llama.c", "-xnone", f"-I{folder}", *lpsd, *llama, paths
+    )
+    subprocess.run(installed / "a.out", check=True)
 
 
 def test_a_bad_variable_is_refused():

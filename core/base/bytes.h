@@ -50,7 +50,8 @@ static inline bool bytes_append(struct bytes *bytes, const void *data, size_t si
 static inline void bytes_free(struct bytes *bytes)
 {
     free(bytes->data);
-    memset(bytes, 0, sizeof *bytes);
+    bytes->data = NULL;
+    bytes->size = bytes->capacity = 0;
 }
 
 /* Empties a buffer, and keeps the memory unless that is unusually much. */

@@ -2,7 +2,8 @@
  *
  * One worker process loads each tokenizer, and then only forks: each child, a grammar process,
  * compiles one grammar and computes its masks. The children share the tokenizer's memory, and a
- * grammar that crashes or hangs takes nothing else with it. */
+ * grammar that crashes or hangs takes nothing else with it. A grammar process can fork a copy of
+ * itself, which the worker adopts. */
 #ifndef LPSD_GRAMMAR_WIRE_H
 #define LPSD_GRAMMAR_WIRE_H
 
@@ -39,23 +40,22 @@ union worker_rights {
     struct cmsghdr header;
 };
 
-/* One byte, with room for one descriptor. */
-static inline struct msghdr rights_message(union worker_rights *rights, struct iovec *part,
-                                           void *byte)
+/* A message with room for one descriptor. */
+static inline struct msghdr rights_message(union worker_rights *rights, struct iovec *part)
 {
-    *part = (struct iovec){byte, 1};
     return (struct msghdr){
         .msg_iov = part, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof *rights};
 }
 
 /* A grammar process reads a stream of queries from its socket, and answers them in order. */
-#define PROCESS_SLOTS                                                           \
-    64 /* constraints in one process; more start another, and so use more cores \
-        */
+
+/* The constraints in one process. More start another, and so use more cores. */
+#define PROCESS_SLOTS 64
 
 enum query_type {
     QUERY_COMPILE, /* the first; `count` bytes of text follow, and the answer holds the warnings */
     QUERY_SWEEP,   /* frees the slots that `live` lacks, and has no answer */
+    QUERY_COPY, /* brings a socket, on which a copy of the process answers; the count is its pid */
     /* The rest cut the slot back to `keep` tokens, and add the `append` tokens that follow. */
     QUERY_MASK,   /* answers with the mask */
     QUERY_FORCED, /* answers with at most `count` tokens */

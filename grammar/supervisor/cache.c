@@ -141,6 +141,34 @@ static void queue_count(struct compile_queue *queue, struct grammar_process *pro
         queue->next = process;
 }
 
+/* The owner's own comes first, so that a client seldom makes another's process fork. */
+static struct grammar_process *source_find(const struct grammar_service *service,
+                                           const struct grammar_process *process)
+{
+    struct grammar_process *source = NULL;
+    struct grammar_process *other;
+    LIST_FOREACH (other, &service->processes, link)
+        if (other->tokenizer == process->tokenizer && other->worker.stage > WORKER_FORKING &&
+            (!source || (other->owner == process->owner && source->owner != process->owner)) &&
+            texts_are_equal(other->text, process->text))
+            source = other;
+    return source;
+}
+
+/* Only a process's first start is a copy, since what ended it might lie in its source too. */
+static bool copy_start(struct grammar_service *service, struct grammar_process *process)
+{
+    struct grammar_process *source = process->started_at ? NULL : source_find(service, process);
+    if (!source)
+        return false;
+    /* The source forks once it has compiled, and has answered its queries, which may be slow. */
+    uint64_t patience = source->worker.stage != WORKER_READY
+                            ? service->options.compile_ms * NS_PER_MS
+                        : STAILQ_EMPTY(&source->sent) ? service->options.mask_ms * NS_PER_MS
+                                                      : QUEUE_PATIENCE_NS;
+    return grammar_process_copy(service, process, source, patience);
+}
+
 /* Starts the oldest waiting compile of each owner that has a place for it. A burst of compiles so
  * takes few cores from the masks, and waits behind no other client's. */
 static void compiles_start(struct grammar_service *service)
@@ -154,7 +182,7 @@ static void compiles_start(struct grammar_service *service)
             queue_count(&process->owner->compiles, process);
     LIST_FOREACH (process, &service->processes, link) {
         const struct compile_queue *queue = process->owner ? &process->owner->compiles : NULL;
-        if (!queue || queue->next != process)
+        if (!queue || queue->next != process || copy_start(service, process))
             continue;
         uint64_t due = queue->last_start + queue->running * QUEUE_PATIENCE_NS;
         if (queue->running < service->compile_places || clock_now() >= due)

@@ -98,16 +98,16 @@ void grammar_channel_flush(struct grammar_channel *channel)
     }
 }
 
-void grammar_channel_pass(struct grammar_channel *channel, int fd)
+bool grammar_channel_pass(struct grammar_channel *channel, void *data, size_t size, int fd)
 {
-    char byte = 0;
     union worker_rights rights = {{0}};
-    struct iovec part;
-    struct msghdr message = rights_message(&rights, &part, &byte);
+    struct iovec part = {data, size};
+    struct msghdr message = rights_message(&rights, &part);
     rights.header.cmsg_len = CMSG_LEN(sizeof fd);
     rights.header.cmsg_level = SOL_SOCKET;
     rights.header.cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(&rights.header), &fd, sizeof fd);
-    if (sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-        channel->broken = true;
+    grammar_channel_flush(channel);
+    return channel->out.size == 0 &&
+           sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }

@@ -31,7 +31,8 @@ const void *grammar_channel_peek(const struct grammar_channel *channel, size_t s
 void grammar_channel_put(struct grammar_channel *channel, const void *data, size_t size);
 void grammar_channel_flush(struct grammar_channel *channel);
 
-/* Sends a descriptor at once, on a channel that has nothing queued. */
-void grammar_channel_pass(struct grammar_channel *channel, int fd);
+/* Sends a short message and a descriptor at once, after what is queued. False if it sent neither.
+ */
+bool grammar_channel_pass(struct grammar_channel *channel, void *data, size_t size, int fd);
 
 #endif

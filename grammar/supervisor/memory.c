@@ -56,7 +56,7 @@ static uint64_t anonymous_bytes(pid_t pid)
 static bool worker_measure(struct grammar_service *service, struct worker_link *worker,
                            uint64_t now)
 {
-    bool has_loaded = worker->stage == WORKER_LOADING && grammar_channel_peek(&worker->channel, 1);
+    bool has_loaded = worker->stage != WORKER_READY && grammar_channel_peek(&worker->channel, 1);
     if (!has_loaded && (worker->measure_at == 0 || now < worker->measure_at))
         return false;
     pthread_mutex_unlock(&service->lock);

@@ -1,5 +1,6 @@
 /* The conversation with one grammar's process. */
 #include <signal.h>
+#include <unistd.h>
 
 #include "grammar/supervisor/job.h"
 
@@ -46,6 +47,29 @@ void grammar_process_compile(struct grammar_service *service, struct grammar_pro
     grammar_channel_put(&worker->channel, &query, sizeof query);
     grammar_channel_put(&worker->channel, text->bytes, text->size);
     supervisor_lock(service);
+}
+
+bool grammar_process_copy(struct grammar_service *service, struct grammar_process *process,
+                          struct grammar_process *source, uint64_t patience)
+{
+    struct worker_link *worker = &process->worker;
+    struct query query = {.type = QUERY_COPY};
+    struct fault fault;
+    int other_end;
+    if (grammar_channel_open(&worker->channel, service->epoll, &other_end, &fault) != LPSD_OK)
+        return false;
+    bool asked = grammar_channel_pass(&source->worker.channel, &query, sizeof query, other_end);
+    close(other_end);
+    if (!asked) {
+        grammar_channel_close(&worker->channel);
+        return false;
+    }
+    worker->stage = WORKER_COPYING;
+    worker->deadline = clock_after(patience);
+    worker->resident = source->worker.resident;
+    process->started_at = clock_now();
+    service->wake_pending = true;
+    return true;
 }
 
 void grammar_process_stop(struct grammar_service *service, struct grammar_process *process)
@@ -130,7 +154,8 @@ static void process_on_loss(struct grammar_service *service, struct grammar_proc
 static bool answer_is_sound(const struct grammar_process *process, const struct answer *answer)
 {
     const struct matcher *matcher = STAILQ_FIRST(&process->sent);
-    if (process->worker.stage != WORKER_LOADING && !matcher)
+    enum worker_stage stage = process->worker.stage;
+    if (stage != WORKER_LOADING && stage != WORKER_COPYING && !matcher)
         return false;
     if (answer->status != ANSWER_OK || !matcher)
         return answer->size <
@@ -150,6 +175,10 @@ static void process_on_answer(struct grammar_service *service, struct grammar_pr
     if (process->worker.stage == WORKER_READY) {
         matcher_answer(service, queue_pop(&process->sent), answer, payload);
     } else if (answer->status == ANSWER_OK) {
+        if (process->worker.stage == WORKER_COPYING) {
+            process->worker.pid = (pid_t)answer->count;
+            service->stats.cache_hits++;
+        }
         process->worker.stage = WORKER_READY;
         process->has_compiled = true;
         process->worker.failure_score = 0;

@@ -24,7 +24,7 @@ struct grammar_process {
     bool orphaned;               /* its last owner had closed, and will not ask again */
     bool has_compiled;           /* in this process, or in one that it replaces */
     uint64_t used_at;
-    uint64_t started_at; /* when its compile began */
+    uint64_t started_at; /* when its compile or copy began; 0 before the first */
     uint64_t cpu_used;   /* by that compile, when its deadline last passed */
     uint64_t live;       /* slots in use */
     uint64_t built;      /* slots that the process holds a state for */
@@ -35,6 +35,10 @@ struct grammar_process {
 
 void grammar_process_compile(struct grammar_service *service, struct grammar_process *process,
                              pid_t pid);
+/* Starts the process as a fork of `source`, which has the same grammar. False if that cannot be
+ * asked. A copy that fails, or takes more than `patience` nanoseconds, gives way to a compile. */
+bool grammar_process_copy(struct grammar_service *service, struct grammar_process *process,
+                          struct grammar_process *source, uint64_t patience);
 /* Ends the process. Its unanswered queries go to the one that replaces it. */
 void grammar_process_stop(struct grammar_service *service, struct grammar_process *process);
 /* Ends the process, and fails every matcher that waits for it. */

@@ -28,6 +28,7 @@ enum {
 enum worker_stage {
     WORKER_DOWN,
     WORKER_FORKING, /* grammar processes only */
+    WORKER_COPYING, /* likewise: another process with its grammar has been asked to fork */
     WORKER_LOADING,
     WORKER_READY
 };

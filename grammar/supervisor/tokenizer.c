@@ -226,7 +226,7 @@ void tokenizer_fork(struct grammar_service *service, struct grammar_process *pro
         grammar_process_fail(service, process, &fault);
         return;
     }
-    grammar_channel_pass(&worker->channel, other_end);
+    worker->channel.broken |= !grammar_channel_pass(&worker->channel, &(char){0}, 1, other_end);
     close(other_end);
     process->worker.stage = WORKER_FORKING;
     tokenizer->forking = process;

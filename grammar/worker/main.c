@@ -114,18 +114,6 @@ static _Noreturn void child_main(struct tokenizer_worker *worker, pid_t parent)
     serve_queries(&worker->server);
 }
 
-static int socket_receive(void)
-{
-    char byte;
-    int fd = -1;
-    union worker_rights rights;
-    struct iovec part;
-    struct msghdr message = rights_message(&rights, &part, &byte);
-    if (recvmsg(WORKER_CONTROL_FD, &message, 0) > 0 && CMSG_FIRSTHDR(&message))
-        memcpy(&fd, CMSG_DATA(&rights.header), sizeof fd);
-    return fd;
-}
-
 static void report_send(const struct worker_report *report)
 {
     send(WORKER_CONTROL_FD, report, sizeof *report, MSG_NOSIGNAL);
@@ -136,7 +124,9 @@ static void worker_serve(struct tokenizer_worker *worker)
     pid_t self = getpid();
     worker->server.table.grammar.language = &worker->language;
     signal(SIGCHLD, SIG_IGN);
-    while ((worker->server.socket = socket_receive()) >= 0) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    while (rights_receive(WORKER_CONTROL_FD, &(char){0}, 1, &worker->server.socket) &&
+           worker->server.socket >= 0) {
         pid_t pid = fork();
         if (pid == 0)
             child_main(worker, self);

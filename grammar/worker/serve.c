@@ -1,12 +1,16 @@
 #include "grammar/worker/serve.h"
 
 #include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "grammar/worker/compile.h"
 
 /* Retired slots are freed once no query has come for this long. */
 #define RETIREMENT_MS 10000
+
+#define ADOPTION_POLL_US 100
 
 /* The supervisor treats an exit as it does a crash, so nothing here unwinds. */
 static void require(bool success)
@@ -22,6 +26,19 @@ static void server_read(struct grammar_server *server, void *data, size_t size)
         require(count > 0);
         at += (size_t)count;
     }
+}
+
+bool rights_receive(int socket, void *data, size_t size, int *fd)
+{
+    union worker_rights rights;
+    struct iovec part = {data, size};
+    struct msghdr message = rights_message(&rights, &part);
+    *fd = -1;
+    if (recvmsg(socket, &message, MSG_WAITALL) != (ssize_t)size)
+        return false;
+    if (CMSG_FIRSTHDR(&message))
+        memcpy(fd, CMSG_DATA(&rights.header), sizeof *fd);
+    return true;
 }
 
 static void server_read_input(struct grammar_server *server, size_t size)
@@ -43,15 +60,18 @@ static void server_output_mask(struct grammar_server *server)
     server_output(server, grammar->mask, grammar->language->words * sizeof *grammar->mask);
 }
 
-static void server_listen(struct grammar_server *server, struct query *query)
+/* Gives the descriptor that came with the query, or -1. */
+static int server_listen(struct grammar_server *server, struct query *query)
 {
+    int fd;
     if (server->table.retired > 0 &&
         poll(&(struct pollfd){server->socket, POLLIN, 0}, 1, RETIREMENT_MS) == 0)
         slots_forget_retired(&server->table);
-    server_read(server, query, sizeof *query);
+    require(rights_receive(server->socket, query, sizeof *query, &fd));
     bytes_clear(&server->output);
     server->answer = (struct answer){0};
     server_output(server, &server->answer, sizeof server->answer);
+    return fd;
 }
 
 static void server_reply(struct grammar_server *server)
@@ -201,26 +221,62 @@ void serve_compile(struct grammar_server *server, const struct fault *refusal)
     if (refusal) {
         grammar->fault = *refusal;
         server->answer.status = ANSWER_BUSY;
-    } else if (grammar_compile(grammar, query.kind, &server->input, &server->output,
+    } else if (grammar_compile(grammar, query.kind, &server->input, &server->warnings,
                                &grammar->fault) != LPSD_OK) {
         server->answer.status = ANSWER_REFUSED;
     }
     bytes_free(&server->input);
 }
 
+static void server_greet(struct grammar_server *server)
+{
+    server_output(server, server->warnings.data, server->warnings.size);
+    server_reply(server);
+}
+
+static void server_sweep(struct grammar_server *server, uint64_t live)
+{
+    for (uint32_t i = 0; i < PROCESS_SLOTS; i++)
+        if (!(live >> i & 1))
+            slot_retire(&server->table, &server->table.slots[i]);
+}
+
+/* The copy returns too, and serves `socket`. A go-between forks it and exits, so that the
+ * tokenizer's worker adopts it, and it outlives this process. */
+static void server_copy(struct grammar_server *server, int socket)
+{
+    pid_t worker = getppid();
+    if (socket < 0 || fork() != 0) {
+        close(socket);
+        return;
+    }
+    close(server->socket);
+    server->socket = socket;
+    pid_t between = getpid();
+    if (fork() != 0)
+        _exit(EXIT_SUCCESS);
+    while (getppid() == between)
+        usleep(ADOPTION_POLL_US);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    require(getppid() == worker);
+    server_sweep(server, 0);
+    server->answer.count = (uint32_t)getpid();
+    server_greet(server);
+}
+
 _Noreturn void serve_queries(struct grammar_server *server)
 {
-    server_reply(server);
+    server_greet(server);
     for (;;) {
         struct query query;
-        server_listen(server, &query);
-        if (query.type != QUERY_SWEEP) {
+        int socket = server_listen(server, &query);
+        if (query.type == QUERY_COPY) {
+            server_copy(server, socket);
+        } else if (query.type == QUERY_SWEEP) {
+            server_sweep(server, query.live);
+        } else {
             server->answer.status = slot_answer(server, &server->table.slots[query.slot], &query);
             server_reply(server);
-            continue;
         }
-        for (uint32_t i = 0; i < PROCESS_SLOTS; i++)
-            if (!(query.live >> i & 1))
-                slot_retire(&server->table, &server->table.slots[i]);
     }
 }

@@ -12,6 +12,7 @@ struct grammar_server {
     struct bytes input; /* what follows a query */
     struct bytes output;
     struct answer answer;
+    struct bytes warnings; /* of the compile, which each copy repeats */
 };
 
 /* Reads the first query, which is the grammar, and prepares its answer. With a `refusal`, the
@@ -20,5 +21,8 @@ void serve_compile(struct grammar_server *server, const struct fault *refusal);
 
 /* Sends that answer, and answers all later queries. */
 _Noreturn void serve_queries(struct grammar_server *server);
+
+/* Receives `size` bytes, and the descriptor that comes with them or else -1. False at the end. */
+bool rights_receive(int socket, void *data, size_t size, int *fd);
 
 #endif

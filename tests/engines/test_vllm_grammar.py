@@ -309,11 +309,11 @@ def test_the_grammar_starts_after_a_thought_that_ends_among_drafts(start, gpt2):
 
 def test_two_engines_compile_once_and_free_their_constraints(start, start_daemon):
     own = start_daemon()
-    for engine in start(own), start(own):
-        requests = [engine.admit(json=SCHEMA) for _ in range(2)]
-        assert counts(own)["constraints"] == len(requests)
-        del requests
-        wait_until(lambda: counts(own)["constraints"] == 0, "the constraints to be freed")
+    engines = [start(own), start(own)]
+    requests = [engine.admit(json=SCHEMA) for engine in engines * 2]
+    assert counts(own)["constraints"] == len(requests)
+    del requests
+    wait_until(lambda: counts(own)["constraints"] == 0, "the constraints to be freed")
     assert [counts(own)[name] for name in ("tokenizers", "compiles", "cache_hits")] == [1, 1, 3]
 
 

@@ -280,3 +280,22 @@ def test_a_worker_lost_at_the_descriptor_limit_is_busy(start_daemon):
             sampler.sample(FLAT, constraints=c)
         resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
         assert sampler.sample(FLAT, constraints=c).tokens == ord("b")
+
+
+def test_a_copy_has_the_warnings_and_tokens_and_ends_with_the_daemon(start_daemon):
+    daemon = start_daemon()
+    schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True, "minItems": 3}
+    constraints, outputs = [], []
+    for sampler in [daemon.connect() for _ in range(3)]:
+        tokenizer = sampler.tokenizer(BYTES, eos=BYTE_EOS)
+        constraints.append(sampler.constraint(tokenizer, json_schema=schema, lenient=True))
+        outputs.append(generate(sampler, constraints[-1:], len(BYTES), [BYTE_EOS], steps=30))
+    assert outputs[0] == outputs[1] == outputs[2]
+    assert [c.warnings for c in constraints] == [["uniqueItems is not enforced, first at #"]] * 3
+    assert sampler.describe()["grammar"]["compiles"] == 1
+
+    processes = grammar_processes_of(daemon.pid)
+    assert len(processes) == 3
+    send(processes, signal.SIGSTOP)  # so that only a signal can end them
+    daemon.kill()
+    wait_until(lambda: states_of(processes) <= GONE, "the grammars' processes to end")

@@ -382,6 +382,65 @@ Test(supervisor, caches_are_shared_and_bounded)
     AWAIT(stats().tokenizers == 1 + 4);
 }
 
+Test(supervisor, a_grammar_in_use_is_copied_and_the_copy_outlives_it)
+{
+    start((struct grammar_options){0});
+    uint64_t mine = peer_open(&one, "crash 1");
+    uint64_t theirs = peer_open(&other, "crash 1");
+    cr_assert(stats().compiles == 1 && stats().cache_hits == 1 && stats().grammars == 2);
+
+    cr_assert_eq(peer_prepare(&one, &mine, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&one, mine), 0);
+    uint64_t restarts = stats().restarts;
+    cr_assert_eq(peer_mask(&other, peer_open(&other, "crash 1")), scripted_mask(0));
+    cr_assert_eq(stats().restarts, restarts);
+
+    /* The copy is watched and replaced as any other process is. */
+    cr_assert_eq(peer_prepare(&other, &theirs, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&other, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&other, theirs), 0);
+    cr_assert_eq(stats().restarts, 2 * restarts);
+}
+
+Test(supervisor, owners_share_a_compile_that_is_under_way)
+{
+    struct waiter first;
+    start((struct grammar_options){0});
+    waiter_open(&first, "dawdle", NO_DEADLINE);
+    cr_assert_eq(peer_mask(&other, peer_open(&other, "dawdle")), scripted_mask(0));
+    cr_assert_eq(waiter_end(&first), LPSD_OK);
+    cr_assert_eq(stats().compiles, 1);
+}
+
+Test(supervisor, a_shared_compile_that_fails_gives_each_owner_the_reason)
+{
+    struct waiter first;
+    start((struct grammar_options){0});
+    waiter_open(&first, "crash", NO_DEADLINE);
+    cr_assert_eq(peer_open(&other, "crash"), 0);
+    expect_fault(&other, LPSD_GRAMMAR_ERROR, "crashed the engine");
+    cr_assert_eq(waiter_end(&first), LPSD_GRAMMAR_ERROR);
+}
+
+Test(supervisor, many_constraints_of_one_grammar_compile_once)
+{
+    start((struct grammar_options){0});
+    for (int i = 0; i < 200; i++)
+        cr_assert_eq(peer_mask(&one, peer_open(&one, "sound")), scripted_mask(0));
+    cr_assert(stats().compiles == 1 && stats().grammars == 4);
+}
+
+Test(supervisor, a_grammar_that_hangs_for_one_owner_is_compiled_for_the_next)
+{
+    start((struct grammar_options){0});
+    uint64_t mine = peer_open(&one, "hang 1");
+    cr_assert_eq(peer_prepare(&one, &mine, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&other, peer_open(&other, "hang 1")), scripted_mask(0));
+    cr_assert_eq(stats().compiles, 2);
+}
+
 Test(supervisor, limits_bind_one_owner)
 {
     start((struct grammar_options){.max_constraints = 4, .max_grammars = 2});

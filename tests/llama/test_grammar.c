@@ -289,6 +289,28 @@ Test(grammar, the_end_of_an_output_frees_its_constraint_and_drafts_may_follow)
     pair_free(pair);
 }
 
+Test(grammar, lpsd_goes_on_in_the_process_when_its_daemon_dies)
+{
+    lpsd_close(lpsd);
+    lpsd_options options = {.size = sizeof options, .fallback = true};
+    cr_assert_eq(lpsd_connect(server.socket, &options, &lpsd), LPSD_OK);
+    grammar_configure(lpsd);
+    FILE *log = log_capture();
+    struct pair started = pair_open_lazy();
+    struct pair waiting = pair_open_lazy();
+    pair_feed(started, TOKENS(SMALL_CALLS, '{', 'a'));
+    test_daemon_end(&server, SIGKILL);
+
+    struct pair clone = pair_clone(started);
+    cr_assert_eq(pair_feed(clone, TOKENS('b', '}')), 2);
+    cr_assert_eq(pair_feed(started, TOKENS(SMALL_AB)), 5);
+    cr_assert_eq(pair_feed(waiting, TOKENS(SMALL_CALLS)), 1);
+    pair_free(clone);
+    pair_free(started);
+    pair_free(waiting);
+    cr_assert_eq(log_count(log, ""), 0);
+}
+
 Test(grammar, llama_cpp_takes_over_in_the_middle_when_lpsd_fails)
 {
     FILE *log = log_capture();

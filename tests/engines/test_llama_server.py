@@ -353,9 +353,11 @@ def test_two_servers_compile_a_grammar_once_and_outlive_a_restart(start_daemon):
     settings = {"prompt": "A", "grammar": 'root ::= ([a-z] "," [0-9]){8}', "temperature": 1}
     settings |= {"seed": 1}
     with llama_server(daemon, env=ON) as first, llama_server(daemon, env=ON) as second:
-        text = generate(first, **settings)["content"]
-        assert re.fullmatch(r"([a-z],\d){8}", text)
-        assert generate(second, **settings)["content"] == text
+        # An output that is cut short leaves its constraint open, so both servers hold the grammar.
+        start = generate(first, **settings | {"n_predict": 2})["content"]
+        text = generate(second, **settings)["content"]
+        assert re.fullmatch(r"([a-z],\d){8}", text) and start == text[:2]
+        wait_until(lambda: grammar_status(daemon)["constraints"] == 1, "the second to close")
         status = grammar_status(daemon)
         assert (status["tokenizers"], status["compiles"], status["cache_hits"]) == (1, 1, 1)
 

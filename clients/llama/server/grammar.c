@@ -100,8 +100,8 @@ static const char *on_name(const struct llama_sampler *sampler)
 static void on_accept(struct llama_sampler *sampler, llama_token token)
 {
     struct grammar *self = sampler->ctx;
-    /* A slot keeps its sampler until its next request, and another server can have the compiled
-     * grammar only once this one has let go of it. */
+    /* A slot keeps its sampler until its next request, and lpsd cannot evict or reuse a grammar's
+     * process while a constraint holds it. */
     if (self->constraint && llama_vocab_is_eog(self->vocab, token)) {
         grammar_release(self);
         return;

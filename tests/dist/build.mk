@@ -13,17 +13,27 @@ $(PYTHONS)/%/installed:
 		--channel conda-forge python=$(*:t=) 'python_abi=*=*_cp$(subst .,,$*)'
 	@touch $@
 
-.PHONY: test-dist run-dist dist-downloads
+TRY_NAMESPACES := unshare --mount --net --pid --fork --mount-proc true
+
+.PHONY: test-dist test-python-install run-dist dist-downloads
 test-dist: ## make dist, and install it here and on bare Debian roots
 	+@if [ "$$(id -u)" != 0 ] || ! command -v micromamba >/dev/null; then \
 		echo "skipped: the bare Debian roots need root, and their Pythons need micromamba"; \
+	elif ! refusal=$$($(TRY_NAMESPACES) 2>&1); then \
+		$(SUBMAKE) --silent test-python-install && \
+		echo "skipped: the bare Debian roots, since this machine refuses namespaces:" $$refusal; \
 	else \
 		$(SUBMAKE) --silent dist dist-downloads && $(SUBMAKE) --silent run-dist; \
 	fi
 
+test-python-install: ## the part of test-dist that needs neither root nor micromamba
+	+@$(SUBMAKE) --silent dist
+	+@$(SUBMAKE) --silent run-dist PYTEST_FLAGS="-k 'not bare and not free_threaded' $(PYTEST_FLAGS)"
+
 dist-downloads: $(patsubst %,$(PYTHONS)/%/installed,$(DIST_PYTHONS) $(FREE_THREADED_PYTHON))
 	@scripts/setup.sh roots
-	@for suite in $(DIST_SUITES); do scripts/debian-root.sh $$suite $(DEBIAN_ROOTS)/$$suite || exit; done
+	@$(TRY_NAMESPACES) || exit 0; \
+		for suite in $(DIST_SUITES); do scripts/debian-root.sh $$suite $(DEBIAN_ROOTS)/$$suite || exit; done
 
 run-dist: python
 	@LPSD_DIST='$(abspath $(DIST))' LPSD_CUDA_IMAGE='$(abspath $(CUDA_IMAGE))' \

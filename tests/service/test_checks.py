@@ -15,6 +15,8 @@ bad:
 \t@echo "skipped: one part"; false
 absent:
 \t@echo "skipped: it needs cuda.h"
+confined:
+\t@echo "skipped: this machine refuses namespaces"
 ping pong:
 \t@touch $@.started; until test -e ping.started -a -e pong.started; do sleep 0.01; done
 """
@@ -73,12 +75,19 @@ def run_ci(folder, target, recipe):
         ("test-slow", "absent", "skipped", 1),
         ("test-compat", "absent", "skipped", 0),
         ("test-compat", "bad", "FAILED", 1),
+        ("test-systemd", "confined", "skipped", 0),
+        ("test-systemd", "bad", "FAILED", 1),
+        ("test-dist", "confined", "skipped", 0),
+        ("test-dist", "absent", "skipped", 1),
+        ("test", "confined", "skipped", 1),
         ("lint", "bad", "FAILED", 1),
     ],
 )
-def test_ci_allows_only_the_release_to_be_missing(tmp_path, target, suites, result, status):
+def test_ci_lacks_only_the_release_or_a_container(tmp_path, target, suites, result, status):
     done = run_ci(tmp_path, target, f"'{TOP}/scripts/run-suites.sh' {suites}")
     assert (done.returncode, summary(done)[target]) == (status, result), done.stdout
+    shown = re.search(rf"^  {target} .* s  \(.+\)$", done.stdout, re.MULTILINE)
+    assert bool(shown) == (result == "skipped")
 
 
 def test_without_history_the_release_is_skipped(tmp_path):

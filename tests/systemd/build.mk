@@ -25,6 +25,8 @@ test-systemd: ## as root, boot Debian in a container, and test the package under
 		echo "skipped: this is not Debian; set GUEST_SUITE to a suite with libraries as new as these"; \
 	elif ! git cat-file -e $(RELEASE):Makefile 2>/dev/null; then \
 		echo "skipped: the release, commit $(RELEASE), is not in this checkout's git history"; \
+	elif ! refusal=$$(tests/systemd/boot.sh 2>&1); then \
+		echo "skipped: this machine refuses the container:" $$refusal; \
 	else \
 		scripts/setup.sh build python test roots systemd && $(SUBMAKE) --silent deb && \
 		$(SUBMAKE) --silent run-systemd; \

@@ -36,7 +36,9 @@ class Guest:
         shutil.copy(os.environ["CLIENT"], files / "client")
         shutil.copy(HERE / "probe.sh", files)
         self.console = files / "console.log"
-        command = [HERE / "boot.sh", os.environ["GUEST_ROOT"], files]
+        # The guest must not outlive a pytest that is killed.
+        boot = ["setpriv", "--pdeathsig", "TERM", HERE / "boot.sh"]
+        command = [*boot, os.environ["GUEST_ROOT"], files]
         with self.console.open("w") as console:
             self.process = subprocess.Popen(command, stdout=console, stderr=console)
         stack.callback(self.process.wait, 2 * PATIENCE_S)

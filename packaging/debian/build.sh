@@ -19,7 +19,15 @@ strip --strip-unneeded --remove-section=.comment "${binaries[@]}"
 
 install -D -m 644 packaging/lpsd.json "$root/etc/lpsd/lpsd.json"
 license=$root/usr/libexec/lpsd/llguidance/LICENSE
-cat "$here/copyright" "$license" >"$doc/copyright"
+# A nanopb from outside Debian has no such file, and its licence asks for no text beside a binary.
+nanopb=/usr/share/doc/libnanopb-dev/copyright
+{
+    cat "$here/copyright"
+    [[ ! -f $nanopb ]] || sed -n '/^License: Zlib/I,/^$/p' "$nanopb"
+    echo "/usr/libexec/lpsd/llguidance is the llguidance engine, as its makers publish it, under this licence:"
+    echo
+    cat "$license"
+} >"$doc/copyright"
 rm "$license"
 printf 'lpsd (%s) unstable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' "$VERSION" \
     "$VERSION" "$maintainer" "$(date -uR -d "@$SOURCE_DATE_EPOCH")" >"$doc/changelog"

@@ -64,6 +64,13 @@ def test_lintian_finds_no_error(package):
     run("lintian", "--fail-on", "error", package)
 
 
+def test_the_copyright_file_has_the_licences_of_nanopb_and_the_engine(root):
+    text = (root / "usr/share/doc/lpsd/copyright").read_text()
+    nanopb, _, engine = text.partition("llguidance")
+    assert "Petteri Aimonen" in nanopb and "must not be misrepresented" in nanopb
+    assert "MIT License" in engine
+
+
 def test_the_daemon_uses_the_packaged_engine(root, socket):
     with lpsd.connect(socket) as sampler:
         assert f"{root}/usr/" in sampler.describe()["grammar"]["engine"]

@@ -141,32 +141,48 @@ static void queue_count(struct compile_queue *queue, struct grammar_process *pro
         queue->next = process;
 }
 
-/* The owner's own comes first, so that a client seldom makes another's process fork. */
+static bool process_is_idle(const struct grammar_process *process)
+{
+    return process->worker.stage == WORKER_READY && STAILQ_EMPTY(&process->sent);
+}
+
+/* The owner's own comes first, so that a client seldom makes another's process fork. Then comes an
+ * idle one, and then the oldest, which is the last in the list. */
 static struct grammar_process *source_find(const struct grammar_service *service,
                                            const struct grammar_process *process)
 {
     struct grammar_process *source = NULL;
     struct grammar_process *other;
-    LIST_FOREACH (other, &service->processes, link)
-        if (other->tokenizer == process->tokenizer && other->worker.stage > WORKER_FORKING &&
-            (!source || (other->owner == process->owner && source->owner != process->owner)) &&
-            texts_are_equal(other->text, process->text))
+    int best = 0;
+    LIST_FOREACH (other, &service->processes, link) {
+        int rank = 2 * (other->owner == process->owner) + process_is_idle(other);
+        if (rank >= best && other->tokenizer == process->tokenizer &&
+            other->worker.stage > WORKER_FORKING && texts_are_equal(other->text, process->text)) {
             source = other;
+            best = rank;
+        }
+    }
     return source;
+}
+
+/* A source forks once it has compiled and has answered its queries, either of which may be slow. */
+static uint64_t copy_deadline(const struct grammar_service *service,
+                              const struct grammar_process *source)
+{
+    /* Its socket may lie unread with a process that hangs, so its failure would close nothing. */
+    if (source->worker.stage == WORKER_COPYING)
+        return source->worker.deadline;
+    if (source->worker.stage == WORKER_LOADING)
+        return clock_after(service->options.compile_ms * NS_PER_MS);
+    return clock_after(process_is_idle(source) ? service->options.mask_ms * NS_PER_MS
+                                               : QUEUE_PATIENCE_NS);
 }
 
 /* Only a process's first start is a copy, since what ended it might lie in its source too. */
 static bool copy_start(struct grammar_service *service, struct grammar_process *process)
 {
     struct grammar_process *source = process->started_at ? NULL : source_find(service, process);
-    if (!source)
-        return false;
-    /* The source forks once it has compiled, and has answered its queries, which may be slow. */
-    uint64_t patience = source->worker.stage != WORKER_READY
-                            ? service->options.compile_ms * NS_PER_MS
-                        : STAILQ_EMPTY(&source->sent) ? service->options.mask_ms * NS_PER_MS
-                                                      : QUEUE_PATIENCE_NS;
-    return grammar_process_copy(service, process, source, patience);
+    return source && grammar_process_copy(service, process, source, copy_deadline(service, source));
 }
 
 /* Starts the oldest waiting compile of each owner that has a place for it. A burst of compiles so

@@ -53,6 +53,17 @@ static uint64_t anonymous_bytes(pid_t pid)
     return resident > of_files ? (resident - of_files) * (uint64_t)getpagesize() : 0;
 }
 
+/* A copy is measured before its answer is taken, and only that answer holds its pid. */
+static pid_t worker_pid(const struct worker_link *worker)
+{
+    struct answer answer;
+    const void *bytes = grammar_channel_peek(&worker->channel, sizeof answer);
+    if (worker->stage != WORKER_COPYING || !bytes)
+        return worker->pid;
+    memcpy(&answer, bytes, sizeof answer);
+    return (pid_t)answer.count;
+}
+
 static bool worker_measure(struct grammar_service *service, struct worker_link *worker,
                            uint64_t now)
 {
@@ -60,7 +71,7 @@ static bool worker_measure(struct grammar_service *service, struct worker_link *
     if (!has_loaded && (worker->measure_at == 0 || now < worker->measure_at))
         return false;
     pthread_mutex_unlock(&service->lock);
-    uint64_t resident = anonymous_bytes(worker->pid);
+    uint64_t resident = anonymous_bytes(worker_pid(worker));
     supervisor_lock(service);
     /* With no descriptor free the reading fails, and the last one stands. */
     if (resident > 0)

@@ -50,7 +50,7 @@ void grammar_process_compile(struct grammar_service *service, struct grammar_pro
 }
 
 bool grammar_process_copy(struct grammar_service *service, struct grammar_process *process,
-                          struct grammar_process *source, uint64_t patience)
+                          struct grammar_process *source, uint64_t deadline)
 {
     struct worker_link *worker = &process->worker;
     struct query query = {.type = QUERY_COPY};
@@ -65,8 +65,7 @@ bool grammar_process_copy(struct grammar_service *service, struct grammar_proces
         return false;
     }
     worker->stage = WORKER_COPYING;
-    worker->deadline = clock_after(patience);
-    worker->resident = source->worker.resident;
+    worker->deadline = deadline;
     process->started_at = clock_now();
     service->wake_pending = true;
     return true;

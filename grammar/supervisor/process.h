@@ -36,9 +36,9 @@ struct grammar_process {
 void grammar_process_compile(struct grammar_service *service, struct grammar_process *process,
                              pid_t pid);
 /* Starts the process as a fork of `source`, which has the same grammar. False if that cannot be
- * asked. A copy that fails, or takes more than `patience` nanoseconds, gives way to a compile. */
+ * asked. A copy that fails, or has not answered by `deadline`, gives way to a compile. */
 bool grammar_process_copy(struct grammar_service *service, struct grammar_process *process,
-                          struct grammar_process *source, uint64_t patience);
+                          struct grammar_process *source, uint64_t deadline);
 /* Ends the process. Its unanswered queries go to the one that replaces it. */
 void grammar_process_stop(struct grammar_service *service, struct grammar_process *process);
 /* Ends the process, and fails every matcher that waits for it. */

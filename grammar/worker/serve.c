@@ -220,16 +220,17 @@ void serve_compile(struct grammar_server *server, const struct fault *refusal)
     server_read_input(server, query.count);
     if (refusal) {
         grammar->fault = *refusal;
-        server->answer.status = ANSWER_BUSY;
+        server->outcome = ANSWER_BUSY;
     } else if (grammar_compile(grammar, query.kind, &server->input, &server->warnings,
                                &grammar->fault) != LPSD_OK) {
-        server->answer.status = ANSWER_REFUSED;
+        server->outcome = ANSWER_REFUSED;
     }
     bytes_free(&server->input);
 }
 
 static void server_greet(struct grammar_server *server)
 {
+    server->answer.status = server->outcome;
     server_output(server, server->warnings.data, server->warnings.size);
     server_reply(server);
 }

@@ -12,7 +12,9 @@ struct grammar_server {
     struct bytes input; /* what follows a query */
     struct bytes output;
     struct answer answer;
-    struct bytes warnings; /* of the compile, which each copy repeats */
+    /* The compile's outcome, which each copy repeats. */
+    enum answer_status outcome;
+    struct bytes warnings;
 };
 
 /* Reads the first query, which is the grammar, and prepares its answer. With a `refusal`, the

@@ -2,9 +2,10 @@
  *
  * A grammar is a script: "crash", "hang", "spin", "dawdle" or "hog" does so while it compiles, and
  * "crash 2" at the mask of position 2. Likewise any name that starts with "fill" takes
- * SCRIPTED_FILL_MB of real memory, and "flood" takes three times that and hangs. "limit 2" fails to
- * take the token at position 2, and "budget 2" at the third token that its process takes. Any other
- * is sound. A mask allows what scripted_engine.h says. */
+ * SCRIPTED_FILL_MB of real memory, and "flood" takes three times that and hangs. "wrong" dawdles
+ * and is then refused, and "fill-slowly" dawdles first. "limit 2" fails to take the token at
+ * position 2, and "budget 2" at the third token that its process takes. Any other is sound. A mask
+ * allows what scripted_engine.h says. */
 #include "tests/grammar/scripted_engine.h"
 
 #include <stdlib.h>
@@ -53,6 +54,9 @@ static void script_act(const struct llg_matcher *matcher, long now)
         return;
     if (strcmp(matcher->script, "crash") == 0)
         abort();
+    if (strcmp(matcher->script, "dawdle") == 0 || strcmp(matcher->script, "wrong") == 0 ||
+        strcmp(matcher->script, "fill-slowly") == 0)
+        usleep(DAWDLE_US);
     if (strncmp(matcher->script, "fill", strlen("fill")) == 0)
         memory_fill(SCRIPTED_FILL_MB);
     bool floods = strcmp(matcher->script, "flood") == 0;
@@ -62,8 +66,6 @@ static void script_act(const struct llg_matcher *matcher, long now)
         pause();
     while (strcmp(matcher->script, "spin") == 0)
         getppid();
-    if (strcmp(matcher->script, "dawdle") == 0)
-        usleep(DAWDLE_US);
     if (strcmp(matcher->script, "hog") == 0 &&
         mmap(NULL, HOG_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED)
         abort();
@@ -99,6 +101,8 @@ struct llg_matcher *llg_new_matcher(const struct llg_constraint_init *init, cons
         memcpy(matcher.script, text, length);
     matcher.when = text[length] ? strtol(text + length, NULL, 10) : AT_COMPILE;
     script_act(&matcher, AT_COMPILE);
+    if (strcmp(matcher.script, "wrong") == 0)
+        matcher.error = "it is wrong";
     return llg_clone_matcher(&matcher);
 }
 

@@ -7,9 +7,8 @@
 #define SCRIPTED_VOCAB 40
 #define SCRIPTED_EOS 39
 #define SCRIPTED_FATAL_EOS 32 /* a tokenizer with this EOS crashes the engine */
-#define SCRIPTED_LARGE_EOS                                                 \
-    35 /* with this EOS, or one of the next two, it takes SCRIPTED_FILL_MB \
-        */
+/* With this EOS, or one of the next two, a tokenizer takes SCRIPTED_FILL_MB. */
+#define SCRIPTED_LARGE_EOS 35
 #define SCRIPTED_FILL_MB ((size_t)64)
 #define SCRIPTED_ALWAYS 1
 

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "grammar/wire.h"
 #include "tests/grammar/peer.h"
 
 #define FOREVER_MS 600000
@@ -95,12 +96,18 @@ static void waiter_init(struct waiter *waiter)
     waiter->job = grammar_job_new(service, waiter_done, waiter);
 }
 
-static void waiter_open(struct waiter *waiter, const char *script, uint64_t deadline)
+static void waiter_open_as(struct peer *peer, struct waiter *waiter, const char *script,
+                           uint64_t deadline)
 {
     waiter_init(waiter);
-    waiter->call = open_call(&one, script);
-    cr_assert_eq(grammar_call(one.owner, waiter->job, &waiter->call, deadline, &waiter->fault),
+    waiter->call = open_call(peer, script);
+    cr_assert_eq(grammar_call(peer->owner, waiter->job, &waiter->call, deadline, &waiter->fault),
                  LPSD_PENDING);
+}
+
+static void waiter_open(struct waiter *waiter, const char *script, uint64_t deadline)
+{
+    waiter_open_as(&one, waiter, script, deadline);
 }
 
 static lpsd_code waiter_end(struct waiter *waiter)
@@ -423,6 +430,32 @@ Test(supervisor, a_shared_compile_that_fails_gives_each_owner_the_reason)
     cr_assert_eq(waiter_end(&first), LPSD_GRAMMAR_ERROR);
 }
 
+static void service_hold(void *context, const char *message)
+{
+    (void)context;
+    (void)message;
+    usleep(SHORT_MS * 1000);
+}
+
+/* The crash's log holds the service's thread up, so the copy is made before its source is ended. */
+Test(supervisor, the_copy_of_a_refused_grammar_is_refused)
+{
+    struct waiter first;
+    struct waiter second;
+    start((struct grammar_options){.log = service_hold});
+    uint64_t fragile = peer_open(&one, "crash 1");
+    waiter_open(&first, "wrong", NO_DEADLINE);
+    waiter_open_as(&other, &second, "wrong", NO_DEADLINE);
+    AWAIT(stats().compiles >= 2);
+    cr_assert_eq(peer_prepare(&one, &fragile, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(waiter_end(&first), LPSD_GRAMMAR_ERROR);
+    cr_assert_eq(waiter_end(&second), LPSD_GRAMMAR_ERROR);
+    cr_assert_str_eq(second.fault.message, first.fault.message);
+    cr_assert_eq(peer_mask(&one, fragile), 0);
+    cr_assert_eq(stats().restarts, 3, "only the fragile grammar crashed");
+}
+
 Test(supervisor, many_constraints_of_one_grammar_compile_once)
 {
     start((struct grammar_options){0});
@@ -439,6 +472,48 @@ Test(supervisor, a_grammar_that_hangs_for_one_owner_is_compiled_for_the_next)
     cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
     cr_assert_eq(peer_mask(&other, peer_open(&other, "hang 1")), scripted_mask(0));
     cr_assert_eq(stats().compiles, 2);
+}
+
+Test(supervisor, a_grammar_that_hangs_holds_up_none_of_several_next_owners)
+{
+    struct peer third;
+    struct waiter second;
+    start((struct grammar_options){0});
+    peer_init(&third, service);
+    uint64_t mine = peer_open(&one, "hang 1");
+    cr_assert_eq(peer_prepare(&one, &mine, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    waiter_open_as(&other, &second, "hang 1", NO_DEADLINE);
+    cr_assert_eq(peer_mask(&third, peer_open(&third, "hang 1")), scripted_mask(0));
+    cr_assert_eq(waiter_end(&second), LPSD_OK);
+    peer_destroy(&third);
+}
+
+Test(supervisor, a_copy_of_a_copy_waits_no_longer_for_a_grammar_that_hangs)
+{
+    struct waiter waiters[PROCESS_SLOTS + 1];
+    start((struct grammar_options){0});
+    uint64_t mine = peer_open(&one, "hang 1");
+    cr_assert_eq(peer_prepare(&one, &mine, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    for (size_t i = 0; i <= PROCESS_SLOTS; i++)
+        waiter_open_as(&other, &waiters[i], "hang 1", NO_DEADLINE);
+    for (size_t i = 0; i <= PROCESS_SLOTS; i++)
+        cr_assert_eq(waiter_end(&waiters[i]), LPSD_OK);
+}
+
+Test(supervisor, an_idle_process_is_copied_before_one_that_hangs)
+{
+    struct peer third;
+    start((struct grammar_options){0});
+    peer_init(&third, service);
+    cr_assert_neq(peer_open(&other, "hang 1"), 0);
+    uint64_t mine = peer_open(&one, "hang 1");
+    cr_assert_eq(peer_prepare(&one, &mine, 1), LPSD_OK);
+    cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
+    cr_assert_eq(peer_mask(&third, peer_open(&third, "hang 1")), scripted_mask(0));
+    cr_assert_eq(stats().compiles, 1);
+    peer_destroy(&third);
 }
 
 Test(supervisor, limits_bind_one_owner)
@@ -481,6 +556,18 @@ Test(supervisor, a_grammar_past_the_total_of_memory_is_busy_until_another_closes
     cr_assert_eq(peer_commit(&one, ALWAYS), LPSD_OK);
     cr_assert_eq(peer_mask(&one, second), scripted_mask(SCRIPTED_ALWAYS));
     cr_assert_eq(stats().compiles, 5, "no open grammar was compiled twice");
+}
+
+Test(supervisor, a_copy_past_the_total_of_memory_is_busy_and_ends_no_open_grammar)
+{
+    struct waiter first;
+    start((struct grammar_options){.total_mb = TOTAL_MB});
+    cr_assert_neq(peer_open(&one, "fill-a"), 0);
+    waiter_open(&first, "fill-slowly", NO_DEADLINE);
+    bool copied = peer_open(&other, "fill-slowly") != 0;
+    bool compiled = waiter_end(&first) == LPSD_OK;
+    cr_assert_neq(copied, compiled, "there is room for exactly one");
+    cr_assert_eq((copied ? first.fault : other.fault).code, LPSD_BUSY);
 }
 
 Test(supervisor, a_compile_that_alone_exceeds_the_total_of_memory_is_stopped_for_good)

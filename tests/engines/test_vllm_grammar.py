@@ -17,19 +17,22 @@ import jsonschema
 import mistral_common
 import numpy as np
 import pytest
+import torch
 from daemons import wait_until
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
-from vllm import SamplingParams
+from vllm import EngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tokenizers.mistral import MistralTokenizer
 from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
-from vllm.v1 import structured_output
+from vllm.v1 import kv_cache_interface, structured_output
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.request import Request
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request, RequestStatus
 
 import lpsd
 from lpsd.vllm import _hooks
@@ -94,14 +97,16 @@ class Engine:
             patch.setattr(structured_output, "cached_tokenizer_from_config", lambda **_: tokenizer)
             self.manager = structured_output.StructuredOutputManager(self.config)
 
-    def admit(self, stop_token_ids=None, **grammar):
+    def admit(self, stop_token_ids=None, name="one", **grammar):
         wanted = StructuredOutputsParams(**copy.deepcopy(grammar))
-        params = SamplingParams(structured_outputs=wanted, stop_token_ids=stop_token_ids)
+        params = SamplingParams(
+            structured_outputs=wanted, stop_token_ids=stop_token_ids, max_tokens=200
+        )
         params._validate_structured_outputs(
             self.config.model_config, self.config.structured_outputs_config, self.tokenizer
         )
         params.update_from_generation_config(self.generation, self.tokenizer.eos_token_id)
-        request = Request("one", [1], params, None)
+        request = Request(name, [1], params, None)
         self.manager.grammar_init(request)
         wait_until(lambda: grammar_of(request) is not None, "the grammar to compile")
         return request
@@ -122,6 +127,29 @@ class Engine:
         while not grammar_of(request).is_terminated():
             assert self.accept(request, [rng.choice(self.allowed(request)[0])])
         return self.tokenizer.decode(request.output_token_ids[:-1])
+
+
+def scheduler_of(engine, blocks, **arguments):
+    """vLLM's own scheduler over the engine's manager, whose cache has 16 tokens in a block."""
+    model = str(launch.model_folder(launch.MODEL))
+    config = EngineArgs(
+        model=model, max_num_seqs=4, enable_prefix_caching=False, block_size=16, **arguments
+    ).create_engine_config()
+    config.cache_config.num_gpu_blocks = blocks
+    spec = kv_cache_interface.AttentionSpec(
+        block_size=16, num_kv_heads=1, head_size=1, dtype=torch.float32
+    )
+    group = kv_cache_interface.KVCacheGroup(
+        {"layer": spec}, FullAttentionManager.config(), spec.block_size, spec.dcp_sharded
+    )
+    return config.scheduler_config.get_scheduler_cls()(
+        vllm_config=config,
+        kv_cache_config=kv_cache_interface.KVCacheConfig(
+            num_blocks=blocks, kv_cache_tensors=[], kv_cache_groups=[group]
+        ),
+        block_size=16,
+        structured_output_manager=engine.manager,
+    )
 
 
 def ids_in(mask):
@@ -307,6 +335,42 @@ def test_the_grammar_starts_after_a_thought_that_ends_among_drafts(start, gpt2):
     assert engine.allowed(request) == [second]
 
 
+@pytest.mark.parametrize("ahead", [False, True], ids=["sync", "async"])
+def test_preemption_keeps_the_place_and_an_end_or_abort_frees_it(start, start_daemon, ahead):
+    own, grammar = start_daemon(), {"regex": "( [a-z]){40}"}
+    engine = start(own, eos=[EOS])
+    # An output has 41 to 81 tokens, so the cache holds any one of them, but not three.
+    scheduler = scheduler_of(engine, blocks=7, async_scheduling=ahead)
+    *requests, aborted = (engine.admit(name=str(seed), **grammar) for seed in range(4))
+    for request in *requests, aborted:
+        scheduler.add_request(request)
+    rngs = {str(seed): random.Random(seed) for seed in range(4)}
+
+    def run(step):
+        names, tokens = list(step.num_scheduled_tokens), {}
+        if masks := scheduler.get_grammar_bitmask(step):
+            for name, row in zip(masks.structured_output_request_ids, masks.grammar_bitmask):
+                tokens[name] = [rngs[name].choice(ids_in(row))]
+        return step, ModelRunnerOutput(names, [tokens.get(name, []) for name in names])
+
+    # An async scheduler plans a step before it has the tokens of the last, and masks it afterwards.
+    last = run(scheduler.schedule())
+    for _ in range(300):
+        if aborted.num_output_tokens == 5:
+            scheduler.finish_requests(aborted.request_id, RequestStatus.FINISHED_ABORTED)
+        step = scheduler.schedule() if ahead else None
+        scheduler.update_from_output(*last)
+        last = run(step or scheduler.schedule())
+
+    assert not scheduler.has_unfinished_requests()
+    assert any(request.num_preemptions for request in requests)
+    assert aborted.status == RequestStatus.FINISHED_ABORTED
+    wait_until(lambda: counts(own)["constraints"] == 0, "the constraints to be freed")
+    for seed, request in enumerate(requests):
+        text = engine.tokenizer.decode(request.output_token_ids[:-1])
+        assert text == engine.finish(engine.admit(**grammar), seed)
+
+
 def test_two_engines_compile_once_and_free_their_constraints(start, start_daemon):
     own = start_daemon()
     engines = [start(own), start(own)]
@@ -388,3 +452,23 @@ def test_without_the_grammar_engine_vllm_keeps_all_grammars(start, monkeypatch, 
     engine = start("embedded", backend="guidance")
     assert "lpsd leaves all grammars to vLLM" in caplog.text
     assert engine.finish(engine.admit(regex="ab"), 0) == "ab"
+
+
+def test_a_tokenizer_that_finds_no_room_leaves_all_grammars_to_vllm(start, monkeypatch, caplog):
+    def refuse(*_):
+        raise lpsd.Busy("cannot start the grammar service")
+
+    monkeypatch.setattr(lpsd.Sampler, "tokenizer", refuse)
+    engine = start("embedded", backend="guidance")
+    assert "lpsd leaves all grammars to vLLM: cannot start" in caplog.text
+    assert engine.finish(engine.admit(regex="ab"), 0) == "ab"
+
+
+def test_where_the_manual_says_that_xgrammar_allows_more(start, gpt2):
+    engine = start()
+    stock = structured_output.StructuredOutputManager._get_backend(engine.manager, "xgrammar")
+    for regex, text in ("a.b", "a\nb"), ("<think>a", "<think>a"):
+        request, tokens = engine.admit(regex=regex), gpt2.encode(text)
+        theirs = stock.compile_grammar(*request.structured_output_request.structured_output_key)
+        assert theirs.validate_tokens(tokens) == tokens
+        assert grammar_of(request).validate_tokens(tokens) != tokens

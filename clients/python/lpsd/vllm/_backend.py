@@ -122,7 +122,7 @@ def install(manager: Any) -> None:
     config = manager.vllm_config
     try:
         compiler = _Compiler(config, manager.tokenizer)
-    except (lpsd.GrammarError, lpsd.InvalidArgument, lpsd.Unsupported) as error:
+    except lpsd.Error as error:
         log.warning("lpsd leaves all grammars to vLLM: %s", error)
         return
     get_backend, lock = manager._get_backend, threading.Lock()

@@ -107,8 +107,7 @@ def hook_grammars() -> None:
         if not vllm_config.model_config.skip_tokenizer_init:
             _backend.install(manager)
 
-    # vLLM refers to its last request until another comes, and the daemon lends a compiled grammar
-    # to a second client only once the first has closed its constraints.
+    # vLLM refers to its last request until another comes, which would keep that grammar in use.
     @functools.wraps(free_blocks)
     def free_blocks_and_constraint(scheduler: Any, request: Any) -> None:
         free_blocks(scheduler, request)

@@ -288,7 +288,7 @@ def test_a_copy_has_the_warnings_and_tokens_and_ends_with_the_daemon(start_daemo
     constraints, outputs = [], []
     for sampler in [daemon.connect() for _ in range(3)]:
         tokenizer = sampler.tokenizer(BYTES, eos=BYTE_EOS)
-        constraints.append(sampler.constraint(tokenizer, json_schema=schema, lenient=True))
+        constraints.append(sampler.constraint(tokenizer, schema, lenient=True, max_whitespace=0))
         outputs.append(generate(sampler, constraints[-1:], len(BYTES), [BYTE_EOS], steps=30))
     assert outputs[0] == outputs[1] == outputs[2]
     assert [c.warnings for c in constraints] == [["uniqueItems is not enforced, first at #"]] * 3

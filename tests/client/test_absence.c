@@ -1,4 +1,5 @@
 /* A daemon that is absent, stalled, killed or restarted. */
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,6 +28,34 @@ TEST_CONNECTED(absence, connecting_to_a_stalled_daemon_times_out)
     lpsd_sampler *other;
     test_daemon_pause(&server);
     assert_fails(lpsd_connect(server.socket, &options, &other), LPSD_TIMEOUT, server.socket);
+}
+
+static void *sample_in_thread(void *batch)
+{
+    return lpsd_sample(sampler, batch) == LPSD_OK ? batch : NULL;
+}
+
+/* The first thread reads the socket for all until it gives up. */
+TEST_CONNECTED(absence, waiting_threads_get_their_replies_after_one_times_out)
+{
+    lpsd_batch batches[8];
+    pthread_t threads[8];
+    void *result;
+    for (size_t i = 0; i < 8; i++)
+        batches[i] = batch_new(2, 1000, true);
+    batches[0].timeout_ns = 300 * NS_PER_MS;
+    test_daemon_pause(&server);
+    for (size_t i = 0; i < 8; i++) {
+        pthread_create(&threads[i], NULL, sample_in_thread, &batches[i]);
+        test_sleep_ms(20);
+    }
+    pthread_join(threads[0], &result);
+    assert_true(result == NULL);
+    test_daemon_resume(&server);
+    for (size_t i = 1; i < 8; i++) {
+        pthread_join(threads[i], NULL);
+        assert_tokens_right(&batches[i]);
+    }
 }
 
 TEST_CONNECTED(absence, nothing_is_written_after_a_timeout)

@@ -6,8 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/base/thread.h"
-
 /* Marks the id of a removal that nobody awaits. */
 #define REMOVAL_MARK (UINT64_C(1) << 62U)
 
@@ -21,8 +19,10 @@ struct queued_call {
 
 void link_wake_sleepers(struct link *link)
 {
-    if (link->sleepers > 0)
-        pthread_cond_broadcast(&link->changed);
+    struct sleeper *sleeper;
+    TAILQ_FOREACH(sleeper, &link->sleepers, entry)
+    if (sleeper->done == NULL || *sleeper->done || atomic_load(&link->sampler->closed))
+        pthread_cond_signal(&sleeper->woken);
 }
 
 static void exchange_end(struct link *link, struct exchange *exchange)
@@ -310,7 +310,7 @@ lpsd_code link_open(struct link *link, lpsd_sampler *sampler, const char *path, 
     link->removed = true;
     TAILQ_INIT(&link->exchanges);
     STAILQ_INIT(&link->outbox);
-    thread_cond_init(&link->changed);
+    TAILQ_INIT(&link->sleepers);
 
     int fd;
     uint64_t stalled_at = link->stall_ns != 0 ? clock_after(link->stall_ns) : NO_DEADLINE;
@@ -330,5 +330,4 @@ void link_close(struct link *link)
         process_socket_close(link->socket);
     if (link->doorbell != NO_FD)
         close(link->doorbell);
-    pthread_cond_destroy(&link->changed);
 }

@@ -26,6 +26,14 @@ struct exchange {
     struct fault fault;
 };
 
+/* A thread that sleeps while another reads the socket. Each has a condition of its own, or every
+ * reply would wake all of a server's waiting threads. */
+struct sleeper {
+    TAILQ_ENTRY(sleeper) entry;
+    const bool *done; /* what it awaits, or NULL for any change */
+    pthread_cond_t woken;
+};
+
 struct link {
     lpsd_sampler *sampler;
     const char *path;
@@ -47,8 +55,7 @@ struct link {
     STAILQ_HEAD(, queued_call) outbox; /* what a full socket has not taken yet */
     bool polling;                      /* a thread sleeps on the socket, so no other may read it */
     bool dozing;                       /* one sleeps on the ring, which has room for no other */
-    uint32_t sleepers;                 /* on `changed` */
-    pthread_cond_t changed;
+    TAILQ_HEAD(, sleeper) sleepers;
     bool settled;       /* no request that was abandoned is unanswered */
     uint32_t removals;  /* regions that the daemon still counts against its limits */
     bool removed;       /* there are none */
@@ -94,7 +101,7 @@ void link_close_handle(struct link *link, uint64_t handle);
 void link_pump(struct link *link, bool alert);
 /* Takes only the replies on the ring, which needs no system call. */
 void link_drain_ring(struct link *link);
-/* Wakes the threads in link_sleep. */
+/* Wakes the sleepers whose wait may be over. */
 void link_wake_sleepers(struct link *link);
 
 /* Breaks the link, and fails its exchanges with `cause`. */

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "core/base/text.h"
+#include "core/base/thread.h"
 #include "proto/request.h"
 
 /* The longest sleep, after which a thread looks whether the sampler was shut down. */
@@ -13,12 +14,30 @@
 /* Sleeping on the ring is cheaper than on the socket, but does not notice the daemon's death. */
 #define DOZE_NS (10 * NS_PER_MS)
 
+static void sleep_until_woken(struct link *link, const bool *done, uint64_t until)
+{
+    struct sleeper sleeper = {.done = done};
+    struct timespec end = clock_timespec(until);
+    thread_cond_init(&sleeper.woken);
+    TAILQ_INSERT_TAIL(&link->sleepers, &sleeper, entry);
+    pthread_cond_timedwait(&sleeper.woken, &link->sampler->lock, &end);
+    TAILQ_REMOVE(&link->sleepers, &sleeper, entry);
+    pthread_cond_destroy(&sleeper.woken);
+}
+
 void link_sleep(struct link *link, uint64_t until)
 {
-    struct timespec end = clock_timespec(clock_earlier(until, clock_after(SLEEP_SLICE_NS)));
-    link->sleepers++;
-    pthread_cond_timedwait(&link->changed, &link->sampler->lock, &end);
-    link->sleepers--;
+    sleep_until_woken(link, NULL, clock_earlier(until, clock_after(SLEEP_SLICE_NS)));
+}
+
+/* Sleepers count on some thread to read the socket, so one that will not do that wakes another. */
+static void socket_hand_over(struct link *link)
+{
+    struct sleeper *sleeper = link->polling ? NULL : TAILQ_FIRST(&link->sleepers);
+    while (sleeper != NULL && sleeper->done == NULL)
+        sleeper = TAILQ_NEXT(sleeper, entry);
+    if (sleeper != NULL)
+        pthread_cond_signal(&sleeper->woken);
 }
 
 /* One thread sleeps on the socket for all. Every completion wakes it, whoever reaps that. */
@@ -50,6 +69,7 @@ static void doze_on_ring(struct link *link, uint64_t ns)
 {
     uint32_t reaped = link->reaped;
     link->dozing = true;
+    socket_hand_over(link);
     sampler_unlock(link->sampler);
     ring_doze(link->ring, reaped, ns);
     sampler_lock(link->sampler);
@@ -79,10 +99,11 @@ static bool link_await(struct link *link, const bool *done, uint64_t until, bool
         else if (now < doze_end && !link->dozing && STAILQ_EMPTY(&link->outbox))
             doze_on_ring(link, doze_end - now);
         else if (link->polling)
-            link_sleep(link, end);
+            sleep_until_woken(link, done, end);
         else
             sleep_on_socket(link, end - now);
     }
+    socket_hand_over(link);
     return *done;
 }
 

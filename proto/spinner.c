@@ -10,9 +10,24 @@
 /* A yield this long went to a process that keeps the core. A sleeper would take the core back from
  * it when woken, and a spinner cannot, so the thread stops spinning for a while. */
 #define LONG_YIELD_NS (500 * NS_PER_US)
-#define REST_NS (50 * NS_PER_MS)
+#define SHORTEST_REST_NS (50 * NS_PER_MS)
+/* Each loss of the core costs a call a whole time slice, so a loss this soon after a rest makes the
+ * next rest longer. */
+#define SOON_NS (500 * NS_PER_MS)
+#define REST_GROWTH 4
+#define LONGEST_REST_NS (3 * NS_PER_S)
 
+static _Thread_local uint64_t rest;
 static _Thread_local uint64_t resting_until;
+
+static void rest_begin(uint64_t now)
+{
+    if (now >= resting_until)
+        rest = rest != 0 && now - resting_until < SOON_NS
+                   ? clock_earlier(REST_GROWTH * rest, LONGEST_REST_NS)
+                   : SHORTEST_REST_NS;
+    resting_until = now + rest;
+}
 
 struct spinner spinner_start(uint64_t ns)
 {
@@ -35,7 +50,7 @@ bool spinner_turn(struct spinner *spinner)
         sched_yield();
         uint64_t after = clock_now();
         if (after - now > LONG_YIELD_NS) {
-            resting_until = after + REST_NS;
+            rest_begin(after);
             spinner->lost_core = true;
         }
         spinner->next_yield = after + YIELD_AFTER_NS;

@@ -10,7 +10,7 @@
 #define VOCAB LOAD_DEFAULT_VOCAB
 #define SCHEMAS 200
 #define PROPERTIES 1000
-#define QUIET_STEPS 500
+#define QUIET_STEPS 3000
 
 struct burst_compile {
     struct burst *burst;

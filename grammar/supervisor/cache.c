@@ -133,8 +133,11 @@ void grammar_cache_destroy(struct grammar_service *service, struct grammar_proce
 static void queue_count(struct compile_queue *queue, struct grammar_process *process)
 {
     enum worker_stage stage = process->worker.stage;
-    queue->running += stage == WORKER_FORKING || stage == WORKER_LOADING;
-    if (stage == WORKER_LOADING && process->started_at > queue->last_start)
+    /* The engine builds its lexer lazily, so the first mask is part of the compile's work. */
+    bool working =
+        stage == WORKER_LOADING || (!process->has_masked && !STAILQ_EMPTY(&process->sent));
+    queue->running += stage == WORKER_FORKING || working;
+    if (working && process->started_at > queue->last_start)
         queue->last_start = process->started_at;
     /* The list has the newest first. */
     if (stage == WORKER_DOWN && !STAILQ_EMPTY(&process->waiting))

@@ -172,6 +172,7 @@ static void process_on_answer(struct grammar_service *service, struct grammar_pr
 {
     struct fault fault;
     if (process->worker.stage == WORKER_READY) {
+        process->has_masked = true;
         matcher_answer(service, queue_pop(&process->sent), answer, payload);
     } else if (answer->status == ANSWER_OK) {
         if (process->worker.stage == WORKER_COPYING) {

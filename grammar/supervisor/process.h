@@ -23,6 +23,7 @@ struct grammar_process {
     struct grammar_owner *owner; /* NULL while the process is only cached */
     bool orphaned;               /* its last owner had closed, and will not ask again */
     bool has_compiled;           /* in this process, or in one that it replaces */
+    bool has_masked;             /* likewise */
     uint64_t used_at;
     uint64_t started_at; /* when its compile or copy began; 0 before the first */
     uint64_t cpu_used;   /* by that compile, when its deadline last passed */

@@ -294,7 +294,9 @@ def test_a_token_costs_two_calls_and_its_mask_is_computed_ahead(start, daemon, c
         before = counts(daemon)["masks"]
         assert engine.accept(request, [token])
         wait_until(lambda before=before: counts(daemon)["masks"] == before + 1, "the next mask")
-        assert calls == {"mask": step, "commit": step}
+        # The mask is fetched too before the scheduler asks for it, and not again then.
+        wait_until(lambda step=step: calls["mask"] > step, "its fetch")
+        assert calls == {"mask": step + 1, "commit": step}
 
 
 def test_drafts_are_masked_as_plain_decoding_would_be_and_sent_once(start, gpt2, calls):

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from vllm.utils.mistral import is_mistral_tokenizer
@@ -20,6 +21,8 @@ from .. import _fallback
 from .._grammars import DEFAULT_WHITESPACE
 from .._serving.engine import log, open_sampler
 from ._grammar import Grammar
+
+BACKGROUND_THREADS = 4
 
 
 def _source(kind: str, text: str, settings: Any) -> dict[str, Any]:
@@ -60,6 +63,10 @@ class _Compiler:
             tokenizer = tokenizer.tokenizer.file_path
         self.sampler = open_sampler("vllm-grammars")
         self._tokenizer = self.sampler.tokenizer(tokenizer, sorted(self._eos))
+        # An embedded call costs less than a change of thread, and the masks along drafts are
+        # wanted at once.
+        waits = self.sampler._connected and not config.num_speculative_tokens
+        self._background = ThreadPoolExecutor(BACKGROUND_THREADS, "lpsd") if waits else None
 
     def warn(self, line: str) -> None:
         """Logs the first request that `line` holds for, and then the 10th, the 100th and so on."""
@@ -89,8 +96,8 @@ class _Compiler:
         for warning in constraint.warnings:
             # The place holds the names of the user's properties.
             self.warn(f"lpsd warns of a grammar: {warning.partition(', first at ')[0]}")
-        vocab = config.model_config.get_vocab_size()
-        return Grammar(constraint, self._eos, stop_ids, vocab, config.num_speculative_tokens)
+        vocab, drafts = config.model_config.get_vocab_size(), config.num_speculative_tokens
+        return Grammar(constraint, self._eos, stop_ids, vocab, drafts, self._background)
 
 
 @dataclasses.dataclass

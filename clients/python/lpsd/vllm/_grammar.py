@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ def _bitmask(tokens: Collection[int], words: int) -> NDArray:
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     """A token costs two calls: its commit, at which lpsd starts on the next mask, and that mask.
 
+    With a `background`, both run there while the model does, since each is a round trip.
+
     vLLM walks a step's drafts three times: to trim them, to mask them and to accept them. So a
     rollback moves only `_position`. The constraint stays at the end of `_path`, whose last masks
     are kept, until the output leaves that path.
@@ -43,6 +46,7 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         stop_ids: Collection[int],
         vocab: int,
         drafts: int,
+        background: Executor | None,
     ) -> None:
         self._constraint, self._eos, self._ends = constraint, eos, eos.union(stop_ids)
         self._words = -(-vocab // WORD_BITS)
@@ -52,9 +56,31 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._path: list[int] = []
         self._masks: dict[int, NDArray | None] = {}
         self._position = 0
+        self._background = background
+        self._ahead: Future[NDArray] | None = None  # the mask at the end of `_path`
+
+    def _commit(self, token: int) -> None:
+        def commit_and_mask() -> NDArray:
+            self._constraint.commit(token)
+            return self._fetch_mask()
+
+        if self._background is None:
+            self._constraint.commit(token)
+        else:
+            self._ahead = self._background.submit(commit_and_mask)
+
+    def _collect(self) -> None:
+        """Takes the constraint back from the background."""
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None:
+            try:
+                self._masks[len(self._path)] = ahead.result()
+            except lpsd.Error as error:
+                self._fail_at(len(self._path), error)
 
     def _leave_path(self) -> None:
         """Takes back what lies past `_position`."""
+        self._collect()
         for position in range(self._position + 1, len(self._path) + 1):
             self._masks.pop(position, None)
         del self._path[self._position :]
@@ -62,7 +88,6 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
             self._constraint.rollback(excess)
 
     def _fetch_mask(self) -> NDArray:
-        self._leave_path()
         mask = self._constraint.mask()[: self._words]
         if len(mask) < self._words:  # the logits are wider than the tokenizer
             mask = np.concatenate([mask, np.zeros(self._words - len(mask), np.int32)])
@@ -83,7 +108,10 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def _mask(self) -> NDArray | None:
         if self._position not in self._masks:
             self._masks.pop(self._position - self._drafts - 2, None)
+            self._collect()
+        if self._position not in self._masks:
             try:
+                self._leave_path()
                 self._masks[self._position] = self._fetch_mask()
             except lpsd.Error as error:
                 self._fail_at(self._position, error)
@@ -99,7 +127,7 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
                 try:
                     self._leave_path()
                     if token not in self._ends:  # no mask follows an end
-                        self._constraint.commit(token)
+                        self._commit(token)
                 except lpsd.Error as error:
                     self._fail_at(self._position + 1, error)
                 self._path.append(token)
@@ -132,4 +160,5 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._position = 0
 
     def close(self) -> None:
+        self._collect()
         self._constraint.close()

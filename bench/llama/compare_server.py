@@ -39,7 +39,9 @@ def report_speed(servers: dict[str, Any], folder: Path) -> None:
     print("chain              batch  sampler   median us   mean us  tokens/s")
     for chain, batch, settings in CASES:
         seconds = dict.fromkeys(servers, 0.0)
-        for name in servers:
+        for name, server in servers.items():
+            # The first request under a grammar loads the vocabulary, and compiles.
+            server.complete(PROMPTS[0], max_tokens=1, **settings)
             (folder / name).write_text("")
         for name in list(servers) * ROUNDS:
             start = time.perf_counter()

@@ -5,6 +5,7 @@
 #include "clients/llama/server/report.h"
 #include "clients/llama/server/triggers.h"
 #include "clients/llama/server/vocabulary.h"
+#include "core/base/portable.h"
 
 #define WORD_BITS 32
 
@@ -150,7 +151,7 @@ static void on_reset(struct llama_sampler *sampler)
 
 static struct grammar *grammar_new(const struct llama_vocab *vocab, bool lazy)
 {
-    size_t words = ((size_t)llama_vocab_n_tokens(vocab) + WORD_BITS - 1) / WORD_BITS;
+    size_t words = mask_words((uint32_t)llama_vocab_n_tokens(vocab));
     struct grammar *self = malloc(sizeof *self + words * sizeof *self->mask);
     if (self)
         *self = (struct grammar){.vocab = vocab, .lazy = lazy, .waiting = lazy, .words = words};
